@@ -1,0 +1,1 @@
+"""Downloads and submissions, through the official Kaggle client."""

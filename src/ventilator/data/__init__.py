@@ -1,0 +1,1 @@
+"""Tables, breaths as arrays, features, folds and the pressure grid."""

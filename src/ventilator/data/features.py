@@ -1,0 +1,182 @@
+"""What the networks see. A feature is one function of a padded window, and never of the pressure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ventilator.data.breaths import USUAL_DT, Breaths
+from ventilator.data.phase import find_phase
+from ventilator.errors import describe_unknown
+from ventilator.rig.law import compute_share, compute_tail
+
+CHUNK = 512  # breaths; small enough to stay in the CPU's cache
+PACE_STEPS = 24  # every real breath has this many
+
+
+@dataclass(frozen=True)
+class Window:
+    """Breaths cut or padded to one length, (breaths, steps) in float32. Padding looks like breathing out."""
+
+    R: np.ndarray  # (breaths, 1), like C and phase
+    C: np.ndarray
+    phase: np.ndarray  # s; NaN if unknown
+    time: np.ndarray
+    dt: np.ndarray
+    u_in: np.ndarray
+    u_out: np.ndarray
+    real: np.ndarray
+
+    @cached_property
+    def volume(self) -> np.ndarray:
+        return np.cumsum(self.u_in * self.dt, axis=1)
+
+    @cached_property
+    def change(self) -> np.ndarray:
+        return difference(self.u_in)
+
+    @cached_property
+    def bend(self) -> np.ndarray:
+        return difference(self.change)
+
+    @cached_property
+    def drive(self) -> np.ndarray:
+        """What a leaky integral would have to be fed to give `u_in`."""
+        return np.asarray(shift(self.u_in, 1) + self.change / compute_share(self.dt))
+
+
+def cut_window(breaths: Breaths, chosen: np.ndarray, steps: int) -> Window:
+    rows, real = breaths.locate(chosen, steps)
+    time = breaths.time_step[rows] + np.cumsum(~real, axis=1) * USUAL_DT
+    dt = np.diff(time, axis=1, prepend=2 * time[:, :1] - time[:, 1:2]).clip(1e-4)
+    columns = (breaths.R[chosen, None], breaths.C[chosen, None], find_phase(breaths, chosen)[:, None], time, dt)
+    columns += (breaths.u_in[rows].clip(0) * real, breaths.u_out[rows] | ~real, real)  # type: ignore[assignment]
+    return Window(*(column.astype(np.float32) for column in columns))
+
+
+def shift(values: np.ndarray, steps: int) -> np.ndarray:
+    """The value that many steps ago (ahead, if negative); 0 outside the window."""
+    shifted = np.roll(values, steps, axis=1)
+    shifted[:, slice(steps) if steps >= 0 else slice(steps, None)] = 0
+    return shifted
+
+
+def difference(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values - shift(values, 1))
+
+
+def smooth(values: np.ndarray, dt: np.ndarray, seconds: float) -> np.ndarray:
+    """A running mean that forgets in about that time."""
+    share, smoothed = (dt / (dt + seconds)).T, values.T.copy()
+    smoothed[0] *= share[0]
+    for step in range(1, len(smoothed)):
+        smoothed[step] = smoothed[step - 1] + share[step] * (smoothed[step] - smoothed[step - 1])
+    return smoothed.T
+
+
+# A feature returns its columns, each (breaths, steps) or (breaths, 1).
+Feature = Callable[[Window], list[np.ndarray]]
+FEATURES: dict[str, Feature] = {}
+
+
+def feature(function: Feature) -> Feature:
+    FEATURES[function.__name__] = function
+    return function
+
+
+@feature
+def starter(w: Window) -> list[np.ndarray]:
+    """The public starter's five inputs."""
+    return [w.R, w.C, w.u_in, np.cumsum(w.u_in, axis=1), w.u_out]
+
+
+@feature
+def lung(w: Window) -> list[np.ndarray]:
+    return [*(r == w.R for r in (5, 20, 50)), *(c == w.C for c in (10, 20, 50))]
+
+
+@feature
+def clock(w: Window) -> list[np.ndarray]:
+    return [w.time, w.time == w.time[:, :1], w.real]
+
+
+@feature
+def phase(w: Window) -> list[np.ndarray]:
+    return [np.nan_to_num(w.phase), np.isnan(w.phase)]
+
+
+@feature
+def pace(w: Window) -> list[np.ndarray]:
+    """The sampling interval and its jitter. They differ between recording sessions, and so does the valve."""
+    ordered = np.sort(w.dt[:, 1 : 1 + PACE_STEPS], axis=1)
+    least, low, median, high = (ordered[:, [PACE_STEPS * quarter // 4]] for quarter in range(4))
+    turn = median / 2e-4  # sessions lie about 0.2 ms apart
+    return [median, np.sin(turn), np.cos(turn), np.log(high - low + 1e-5), np.log(median - least + 1e-5)]
+
+
+@feature
+def valve(w: Window) -> list[np.ndarray]:
+    """The flow is far from linear in `u_in`, most of all near zero."""
+    return [np.sqrt(w.u_in), np.log1p(w.u_in), np.log(w.u_in + 0.02), w.u_in == 0, np.log1p(w.u_in) * w.R]
+
+
+@feature
+def volume(w: Window) -> list[np.ndarray]:
+    """Time integrals of `u_in`, and of it through a valve that saturates. Over C they are pressures."""
+    saturated = [np.cumsum(np.tanh(w.u_in / limit) * w.dt, axis=1) / w.C for limit in (5, 25)]
+    return [w.volume, np.log1p(w.volume), w.volume / w.C, *saturated]
+
+
+@feature
+def lags(w: Window) -> list[np.ndarray]:
+    earlier = [shift(w.u_in, steps) for steps in (1, 2)]
+    recent = [smooth(w.u_in, w.dt, seconds) for seconds in (0.05, 0.2)]
+    return earlier + [np.log1p(values) for values in (*earlier, *recent, shift(w.u_in, -1))]
+
+
+@feature
+def differences(w: Window) -> list[np.ndarray]:
+    """`u_in` answers the pressure, so its smallest wiggles matter: arcsinh shows them beside the large ones."""
+    fine = [w.change / 0.1, shift(w.change, -1) / 0.1, w.bend / 0.1, w.drive / 3, difference(w.drive) / 0.3]
+    return [w.change, w.bend, *map(np.arcsinh, fine)]
+
+
+@feature
+def roughness(w: Window) -> list[np.ndarray]:
+    """How hard `u_in` wiggles tells the controller's gain."""
+    typical = np.median(np.abs(w.bend[:, 2 : 2 + PACE_STEPS]), axis=1, keepdims=True)
+    return [np.log(typical + 0.01), *(np.arcsinh(smooth(np.abs(x), w.dt, 0.1)) for x in (w.change, w.bend))]
+
+
+@feature
+def summary(w: Window) -> list[np.ndarray]:
+    """The breath as a whole, so that each step need not wait for the LSTM to bring it."""
+    inhaled = w.u_in * (1 - w.u_out)
+    so_far, to_come = np.maximum.accumulate(inhaled, axis=1), np.cumsum(inhaled[:, ::-1], axis=1)[:, ::-1]
+    return [np.log1p(w.u_in[:, :1]), np.log1p(to_come[:, :1]), np.log1p(so_far[:, -1:]), np.log1p(so_far), to_come**0.5]
+
+
+def compute_features(breaths: Breaths, chosen: np.ndarray, steps: int, names: Sequence[str]) -> np.ndarray:
+    """(chosen, steps, columns), unscaled. For many breaths, call it CHUNK at a time."""
+    if unknown := [name for name in names if name not in FEATURES]:
+        raise describe_unknown("feature", unknown[0], FEATURES)
+    window = cut_window(breaths, chosen, steps)
+    columns = [column for name in names for column in FEATURES[name](window)]
+    stacked = np.empty((len(columns), len(chosen), steps), np.float32)
+    for plane, column in zip(stacked, columns, strict=True):
+        plane[:] = column
+    return np.ascontiguousarray(stacked.transpose(1, 2, 0))
+
+
+def probe_features(names: Sequence[str]) -> list[float]:
+    """One number per column, from fixed breaths. A run stores them, and so notices if the features' code changes."""
+    step = np.arange(80.0)
+    time = 0.0335 * step + 2e-4 * np.sin(step**2)
+    inhaling = np.array([[30], [32], [29]]) > step
+    u_in = np.where(inhaling, (np.array([[3], [20], [90]]) * np.sin(step * 0.7 + 1)).clip(0), compute_tail(time + 0.01))
+    lungs, rows = np.array([[5.0, 20, 50], [50, 10, 20]]), np.arange(240)
+    probe = Breaths(rows[:3], lungs[0], lungs[1], np.arange(4) * 80, rows, np.tile(time, 3), u_in.ravel(),
+                    ~inhaling.ravel(), np.empty(0))  # fmt: skip
+    weights = np.linspace(1, 2, 96).reshape(3, 32, 1)
+    return list((compute_features(probe, rows[:3], 32, names) * weights).mean(axis=(0, 1)).tolist())

@@ -1,0 +1,81 @@
+"""Writing files whole or not at all, locking them and telling them apart."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ventilator.errors import UserError
+
+
+@contextmanager
+def write_atomically(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary name that becomes `path` if the block succeeds. `durable` also outlasts a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield temporary
+        if durable:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        reason = "the disk is full. Free some space and repeat the command" if full else error.strerror or error
+        raise UserError(f"Cannot write {path}: {reason}.") from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
+    with write_atomically(path, durable) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_json(path: Path, content: Any, durable: bool = True) -> None:
+    write_bytes(path, json.dumps(content, indent=2).encode() + b"\n", durable)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}. Restore it from a copy, or delete it.") from error
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Copy the content only, so that the copy of a read-only file is writable."""
+    with write_atomically(target) as temporary:
+        shutil.copyfile(source, temporary)
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def digest_parts(*parts: Any) -> str:
+    """Digest strings and contiguous arrays."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode() if isinstance(part, str) else part)
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def lock_folder(folder: Path, timeout: float = -1) -> Iterator[None]:
+    """Keep other processes out. The system frees the lock when its holder dies, so none is ever left over."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout)
+    except Timeout:
+        raise UserError(f"Another process is working on {folder}. Wait for it, or stop it.") from None
+    with held:
+        yield

@@ -1,0 +1,1 @@
+"""Backbones behind one interface, and the networks built on them."""

@@ -1,0 +1,59 @@
+"""The rig's PI controller. The simulator runs it forward and the recovery backward.
+
+    error[i]    = target - pressure[i]
+    integral[i] = (1 - share[i]) integral[i - 1] + share[i] error[i]
+    u_in[i]     = clip(clip(kp error[i] + ki integral[i]) + noise(time[i]))
+
+Everything here is plain arithmetic, so it serves floats, arrays and tensors, and numba can compile it.
+"""
+
+from typing import TypeVar
+
+import numpy as np
+
+Number = TypeVar("Number")
+
+GAINS = np.array([0, 0.01, *(i / 10 for i in range(1, 10)), *range(1, 11)])
+TARGETS = np.arange(10.0, 36.0, 5.0)  # cmH2O
+# (R, C): (kp, ki). Breaths with noise use their lung's own gains.
+NOISY_GAINS = {
+    (5, 10): (1.0, 0.5),
+    (5, 20): (1.0, 3.0),
+    (5, 50): (2.0, 4.0),
+    (20, 10): (1.0, 0.5),
+    (20, 20): (0.0, 3.0),
+    (20, 50): (0.0, 4.0),
+    (50, 10): (0.0, 1.0),
+    (50, 20): (0.0, 2.0),
+    (50, 50): (0.0, 2.0),
+}
+
+VALVE_OPEN = 100.0
+MEMORY = 0.5  # s, of the leaky integral
+REST_TARGET = 5.0  # cmH2O between breaths
+RISE_TIME = 3 / 99  # s that the target takes to rise
+TICK = 2.0**-22  # s: times are differences of float64 Unix timestamps
+INHALE_TIME = 1.0  # s
+TAIL_START = 1.5  # s
+TAIL_HEIGHT = 5.0
+TAIL_RATE = 5.0  # 1/s
+
+
+def compute_share(dt: Number) -> Number:
+    """The weight of the newest error in the integral."""
+    return dt / (dt + MEMORY)  # type: ignore[operator]
+
+
+def compute_rising_target(target: np.ndarray | float, clock: np.ndarray | float) -> np.ndarray:
+    """The target at `clock` seconds after the breath began, which is `time_step` plus the phase."""
+    return REST_TARGET + (target - REST_TARGET) * np.minimum(1.0, clock / RISE_TIME)
+
+
+def compute_tail(clock: np.ndarray) -> np.ndarray:
+    """`u_in` while breathing out."""
+    return TAIL_HEIGHT * (1 - np.exp(-TAIL_RATE * np.maximum(clock - TAIL_START, 0)))
+
+
+def invert_tail(u_in: np.ndarray) -> np.ndarray:
+    """The clock at which the tail has this height."""
+    return TAIL_START - np.log1p(-u_in / TAIL_HEIGHT) / TAIL_RATE

@@ -1,0 +1,126 @@
+"""An input folder's training and test breaths, and what is cached about them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ventilator.data.breaths import Breaths
+from ventilator.data.cache import CachedFile, load_cached
+from ventilator.data.features import CHUNK, compute_features, probe_features
+from ventilator.data.tables import find_table, read_table
+from ventilator.errors import UserError
+from ventilator.files import digest_parts
+from ventilator.rig.recovery import Recovery, digest_decoder, recover_pressures
+from ventilator.rig.simulated import is_simulated
+from ventilator.threads import Advance, ignore_progress, map_in_threads
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    """What a run remembers of its data."""
+
+    input: str
+    train_digest: str
+    test_digest: str
+    simulated: bool
+    train_breaths: int
+    test_breaths: int
+    R: list[float]
+    C: list[float]
+
+    def require_seen(self, breaths: Breaths, source: str) -> None:
+        for name, values, seen in (("R", breaths.R, self.R), ("C", breaths.C, self.C)):
+            if (unseen := ~np.isin(values, seen)).any():
+                first = int(unseen.argmax())
+                raise UserError(
+                    f"{source}, column {name}, the row with id {breaths.id[breaths.starts[first]]}: the model never "
+                    f"saw {name} = {values[first]:g}, only {', '.join(f'{value:g}' for value in seen[:20])}."
+                )
+
+
+class Dataset:
+    """Where both files' breaths share an array, the training breaths come first."""
+
+    def __init__(self, folder: Path, cache: Path) -> None:
+        self.folder = folder
+        train_path, test_path = (self._require_table(stem) for stem in ("train", "test"))
+        self.train_file = CachedFile(train_path, cache, labelled=True)
+        self.test_file = CachedFile(test_path, cache, labelled=False)
+        self.train, self.test = self.train_file.breaths, self.test_file.breaths
+
+    def _require_table(self, stem: str) -> Path:
+        if path := find_table(self.folder, stem):
+            return path
+        raise UserError(f"{self.folder} has no {stem}.csv (nor {stem}.csv.zip or {stem}.parquet).")
+
+    def __len__(self) -> int:
+        return len(self.train) + len(self.test)
+
+    @cached_property
+    def record(self) -> DataRecord:
+        return DataRecord(
+            str(self.folder.resolve()),
+            self.train_file.digest,
+            self.test_file.digest,
+            is_simulated(self.folder),
+            len(self.train),
+            len(self.test),
+            np.unique(self.train.R).tolist(),
+            np.unique(self.train.C).tolist(),
+        )
+
+    def require_sample_ids(self) -> None:
+        if path := find_table(self.folder, "sample_submission"):
+            table = read_table(path, ("id",))
+            require_same_ids(table.get_integers("id"), str(path), self.test.id, str(self.test_file.path))
+
+    def load_features(
+        self, window: int, names: Sequence[str], threads: int = 1, advance: Advance = ignore_progress
+    ) -> np.ndarray:
+        probe = probe_features(names)
+
+        def compute() -> dict[str, np.ndarray]:
+            features = np.empty((len(self), window, len(probe)), np.float32)
+
+            def fill(chunk: tuple[Breaths, np.ndarray, int]) -> None:
+                breaths, chosen, offset = chunk
+                features[offset + chosen[0] : offset + chosen[-1] + 1] = compute_features(
+                    breaths, chosen, window, names
+                )
+                advance(len(chosen))
+
+            map_in_threads(fill, self._list_chunks(), threads)
+            return {"features": features}
+
+        return load_cached(self._locate_cache(window, names, probe), ["features"], compute)["features"]
+
+    def load_recovery(self, threads: int = 1, advance: Advance = ignore_progress) -> Recovery:
+        """Without a model, and blind: training breaths go through it exactly as test breaths do."""
+        names = [field.name for field in fields(Recovery)]
+
+        def compute() -> dict[str, np.ndarray]:
+            parts = [recover_pressures(b, np.arange(len(b)), None, threads, advance) for b in (self.train, self.test)]
+            return {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+
+        return Recovery(**load_cached(self._locate_cache(digest_decoder()), names, compute))
+
+    def _list_chunks(self) -> Iterator[tuple[Breaths, np.ndarray, int]]:
+        for breaths, offset in ((self.train, 0), (self.test, len(self.train))):
+            for start in range(0, len(breaths), CHUNK):
+                yield breaths, np.arange(start, min(start + CHUNK, len(breaths))), offset
+
+    def _locate_cache(self, *recipe: object) -> Path:
+        return self.train_file.folder / digest_parts(repr((self.test_file.digest, recipe)))
+
+
+def require_same_ids(found: np.ndarray, source: str, expected: np.ndarray, expected_source: str) -> None:
+    if np.array_equal(found, expected) or np.array_equal(np.sort(found), np.sort(expected)):
+        return
+    differing = np.setxor1d(found, expected)
+    example = f"id {differing[0]} is in only one of them" if len(differing) else "an id is repeated"
+    raise UserError(
+        f"{source}, column id: its {len(found):,} ids are not the {len(expected):,} of {expected_source}; {example}."
+    )

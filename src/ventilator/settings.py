@@ -1,0 +1,117 @@
+"""Everything that decides a run's result, and the presets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+from ventilator.errors import UserError, describe_unknown
+from ventilator.models.registry import BACKBONES
+
+FULL_SIZE = 75_450  # the competition's training breaths
+QUICK_SIZE = 2_000  # breaths for which `quick` was tuned
+LARGE_SIZE = 10_000  # from here on, the default preset is one for the full data
+FEWEST_STEPS = 200
+
+DEFAULT_FEATURES = (
+    "starter", "lung", "clock", "phase", "pace", "valve", "volume", "lags", "differences", "roughness", "summary",
+)  # fmt: skip
+
+
+def _setting(default: Any, meaning: str, lowest: float | None = None, highest: float = math.inf) -> Any:
+    return field(default=default, metadata={"help": meaning, "lowest": lowest, "highest": highest})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the `quick` preset."""
+
+    backbone: str = _setting("bilstm", f"One of: {', '.join(BACKBONES)}.")
+    steps: int = _setting(4000, "Optimiser steps per model.", 1, 1e8)
+    recover: bool = _setting(True, "Recover exact pressures and fill the gaps. Without it: the network alone.")
+    folds: int = _setting(5, "Number of folds.", 2, 1000)
+    fold_seed: int = _setting(0, "Seed of the split.", 0, 2**32 - 1)
+    seed: int = _setting(0, "First seed of the models.", 0, 2**32 - 1)
+    seeds: int = _setting(1, "Models per fold.", 1, 1000)
+    all_data: bool = _setting(False, "The final fit: train on every breath. It has no CV score.")
+    warm_start: str = _setting("", "Start each fold from the same fold's weights in this run.")
+    pseudo_labels: str = _setting("", "Also train each fold on the same fold's test predictions in this run.")
+    width: int = _setting(64, "Width of the backbone, a multiple of 4.", 4, 8192)
+    layers: int = _setting(3, "LSTM layers of bilstm and hybrid.", 1, 64)
+    wavelet: str = _setting("db1", "deepmc's wavelet, by its name in PyWavelets.")
+    wavelet_levels: int = _setting(5, "deepmc's levels; 0 leaves the wavelets out.", 0)
+    attention: bool = _setting(True, "deepmc's two levels of attention.")
+    features: tuple[str, ...] = _setting(DEFAULT_FEATURES, "Names of functions in data/features.py.")
+    scaling: bool = _setting(True, "Standardise the inputs and the pressure, per fold.")
+    all_steps: bool = _setting(False, "Compute whole breaths, not just the window of scored steps.")
+    batch_size: int = _setting(32, "Breaths per step.", 1)
+    optimizer: Literal["muon", "adamw"] = _setting("muon", "For the weight matrices; AdamW does the rest.")
+    learning_rate: float = _setting(0.01, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
+    warmup: float = _setting(0.03, "Share of the steps over which the rate rises.", 0, 1)
+    weight_decay: float = _setting(0.2, "On the weight matrices.", 0, 1e3)
+    extra_targets: float = _setting(2.0, "Weight of the loss on pressure changes at lags 1 to 4.", 0, 1e3)
+    mixup: float = _setting(0.0, "Chance that a breath is averaged with another.", 0, 1)
+    filler_steps: float = _setting(1.0, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
+    learn_recovered: bool = _setting(False, "Train the gap filler on recovered test and validation rows too.")
+    threads: int = _setting(0, "CPU threads per model; 0 shares the cores among the models.", 0, 1024)
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value, lowest, highest = (
+                getattr(self, setting.name),
+                setting.metadata["lowest"],
+                setting.metadata["highest"],
+            )
+            if lowest is not None and not lowest <= value <= highest:
+                limits = f"from {lowest:.10g} to {highest:.10g}" if highest < math.inf else f"at least {lowest}"
+                raise UserError(f"{to_option(setting.name)} must be {limits}, not {value}.")
+        if self.width % 4:
+            raise UserError(f"--width must be a multiple of 4, not {self.width}.")
+        if not self.features:
+            raise UserError("--features needs at least one name.")
+
+    def count_filler_steps(self) -> int:
+        return math.ceil(self.steps * self.filler_steps) if self.recover else 0
+
+
+PRESETS = {
+    "demo": Settings(steps=400),
+    "quick": Settings(),
+    "laptop": Settings(steps=20_000, width=96, batch_size=64, learning_rate=0.005, weight_decay=0.03, filler_steps=0.5),
+    "gold": Settings(
+        steps=120_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.002, weight_decay=0.05,
+        mixup=0.4, filler_steps=0.25,
+    ),
+    "baseline": Settings(
+        backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, all_steps=True,
+        optimizer="adamw", learning_rate=0.001, warmup=0, weight_decay=0, extra_targets=0,
+    ),
+}  # fmt: skip
+
+
+def to_option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def resolve_settings(preset: str, overrides: Mapping[str, Any], budget: float = 1.0) -> Settings:
+    """The preset, fitted to the backbone and to a share of its steps, under whatever the user chose."""
+    if preset not in PRESETS:
+        raise describe_unknown("preset", preset, PRESETS)
+    base = PRESETS[preset]
+    backbone = overrides.get("backbone", base.backbone)
+    if backbone not in BACKBONES:
+        raise describe_unknown("backbone", backbone, BACKBONES)
+    tuned = BACKBONES[backbone] if backbone != base.backbone else BACKBONES["bilstm"]
+    steps = max(round(base.steps * tuned.steps * budget), min(FEWEST_STEPS, round(base.steps * tuned.steps)))
+    return replace(base, **{"steps": steps, "learning_rate": base.learning_rate * tuned.learning_rate, **overrides})
+
+
+def choose_preset(breath_count: int, has_gpu: bool) -> tuple[str, float]:
+    """For a user who names none: a preset, and the share of its steps that this much data deserves."""
+    if breath_count < LARGE_SIZE:
+        return "quick", min(1.0, breath_count / QUICK_SIZE)
+    return "gold" if has_gpu else "laptop", min(1.0, breath_count / FULL_SIZE)
+
+
+def load_settings(saved: Mapping[str, Any]) -> Settings:
+    return Settings(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})

@@ -1,0 +1,1 @@
+"""One short script per stage: read settings, call the library, print."""

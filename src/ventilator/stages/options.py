@@ -1,0 +1,152 @@
+"""Each stage's options. Importing this is quick, so that `--help` is."""
+
+from dataclasses import dataclass, field, fields, make_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Optional
+
+from tyro.conf import Positional, UseAppendAction, arg
+
+from ventilator.settings import Settings
+
+if TYPE_CHECKING:
+    Overrides = Any
+else:  # `Settings` with every field optional: None leaves it to the preset or the saved run
+    Overrides = make_dataclass(
+        "Overrides",
+        [
+            (s.name, Annotated[Optional[s.type], arg(help=s.metadata["help"], help_behavior_hint="")], None)  # noqa: UP045
+            for s in fields(Settings)
+        ],
+        frozen=True,
+        namespace={"__doc__": "The preset sets these. A run saves them, so later stages need only --name."},
+    )
+
+options = dataclass(frozen=True, kw_only=True)
+
+
+@options
+class Root:
+    root: Path = Path()
+    """Where folds/ and outputs/ go."""
+
+
+@options
+class Named(Root):
+    name: str | None = None
+    """The run."""
+
+
+@options
+class WithInput(Named):
+    input: Path | None = None
+    """The folder with train.csv and test.csv: the run's own, or else `input`."""
+
+
+@options
+class Setup(WithInput):
+    preset: str | None = None
+    """quick, laptop, gold, baseline or demo. Left out, it follows the data's size and the device."""
+    device: str = "auto"
+    """auto, cpu, cuda (every GPU), cuda:N or mps."""
+    fold_file: Path | None = None
+    """Your own folds: a table with breath_id and fold."""
+    settings: Overrides = field(default_factory=Overrides)
+
+
+@options
+class Train(Setup):
+    fold: UseAppendAction[tuple[tuple[int, ...], ...]] = ()
+    """Only these folds."""
+    force: bool = False
+    """Discard the folds' results and train them again."""
+    workers: int | None = None
+    """Models at a time. Left out: enough to fill the cores, or one a GPU."""
+    max_hours: float | None = None
+    """Stop cleanly after this long. The same command carries on."""
+    resume_from: Path | None = None
+    """Carry on from a copy of a run's folder, which may be read-only."""
+    executor: Literal["local", "slurm"] = "local"
+    """Where the jobs run."""
+    slurm: tuple[str, ...] = ()
+    """submitit's Slurm parameters, such as partition=gpu time=600."""
+
+
+@options
+class Pipeline(Train):
+    method: Literal["median", "mean"] = "median"
+    """How folds and seeds are combined."""
+    download: bool = False
+    """First fetch the data from Kaggle."""
+    submit: bool = False
+    """Last, send the submission to Kaggle."""
+
+
+@options
+class Simulate:
+    out: Path
+    """The folder to write."""
+    train_breaths: int = 75_450
+    test_breaths: int = 50_300
+    seed: int = 0
+
+
+@options
+class Predict(Named):
+    test: Path
+    """Any table of breaths."""
+    out: Path
+    """The CSV file to write."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    recover: bool = True
+    """Without it: the network alone."""
+
+
+@options
+class Recover:
+    file: Positional[Path]
+    """Any table of breaths."""
+    out: Path
+    """The CSV file to write."""
+
+
+@options
+class Ensemble(WithInput):
+    runs: Positional[tuple[str, ...]] = ()
+    """Two or more runs to blend into the run --name. Left out: that run's own folds and seeds."""
+    method: Literal["weights", "median", "mean"] | None = None
+    """Left out: fitted weights for runs, the median for folds and seeds."""
+    recover: bool = True
+    """Without it: the networks alone."""
+
+
+@options
+class Compare(Root):
+    first: Positional[str]
+    second: Positional[str]
+    input: Path | None = None
+    """The folder with the runs' data, if they have moved."""
+    recover: bool = True
+    """Without it: compare the networks alone."""
+
+
+@options
+class Download:
+    input: Path = Path("input")
+    """The folder to fill."""
+    timeout: float = 60
+    """Seconds of silence from Kaggle before giving up."""
+
+
+@options
+class Submit(WithInput):
+    message: str | None = None
+    """Shown on Kaggle. Left out: the run's name and CV."""
+    dry_run: bool = False
+    """Check everything here, and send nothing."""
+    again: bool = False
+    """Send a file even though the same bytes were sent before."""
+    wait_minutes: float = 10
+    """For the score. Repeating the command fetches it later."""
+    timeout: float = 60
+    """Seconds of silence from Kaggle before giving up."""

@@ -1,0 +1,1 @@
+"""The loss, the optimiser, the loop and its checkpoints."""

@@ -1,0 +1,68 @@
+"""Training breaths, resident on the device, and the batches made of them."""
+
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ventilator.models.gaps import Recovered, add_gap_features
+
+HIDE_SHARE = float(os.environ.get("HIDE", 0.5))
+REVEAL_SHARE = float(os.environ.get("REVEAL", 0.3))
+BLANK_SHARE = float(os.environ.get("BLANK", 0.1))
+CUT_SHARE = float(os.environ.get("CUT", 0.2))
+
+
+class Batch(NamedTuple):
+    features: Tensor  # (batch, steps, columns)
+    real: Tensor  # (batch, steps), like the rest
+    pressure: Tensor
+    scored: Tensor  # where the loss applies
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Tensors cover every breath of the data set, so that workers can share them. `pool` names those in use."""
+
+    features: Tensor
+    real: Tensor
+    pressure: Tensor  # NaN wherever this model may not see a label
+    pool: Tensor
+    recovered: Recovered | None = None  # for a gap filler
+
+    def make_batch(self, chosen: Tensor, augment: bool = False, mixup: float = 0.0) -> Batch:
+        features, pressure = self.features.index_select(0, chosen), self.pressure[chosen]
+        if self.recovered is not None:
+            recovered = self.recovered.select(chosen)
+            if augment:
+                recovered = move_gaps(recovered, pressure)
+            features = add_gap_features(features, recovered)
+            pressure = torch.where(recovered.pressure.isnan(), pressure, torch.nan)
+        elif mixup:
+            share = 0.5 * (torch.rand(len(chosen), 1, device=chosen.device) < mixup)
+            features = features.lerp(features.roll(1, 0), share[..., None])
+            pressure = torch.where(share > 0, (pressure + pressure.roll(1, 0)) / 2, pressure)
+        return Batch(features, self.real[chosen], pressure.nan_to_num(), ~pressure.isnan())
+
+
+def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:
+    """Real gaps are too few to learn from: copy in other breaths' gaps, and reveal parts of the real ones."""
+    known, device = ~recovered.pressure.isnan(), labels.device
+    count, steps = known.shape
+    hide, reveal, blank, cut, place = torch.rand(5, count, 1, device=device)
+    step = torch.arange(steps, device=device)
+    hidden = (
+        (hide < HIDE_SHARE) & ~(known.roll(1, 0) & known.roll(2, 0))
+        | (blank < BLANK_SHARE)
+        | (cut < CUT_SHARE) & (step > place * steps)
+    )
+    hidden &= known
+    revealed = (reveal < REVEAL_SHARE) & (step < place * steps) & (step > 0) & known.any(dim=1, keepdim=True)
+    pressure = torch.where(hidden, torch.nan, torch.where(revealed, labels, recovered.pressure))
+    side, bound, gap_mean = recovered.clues.unbind(dim=-1)
+    # A bound is worked out from the pressures before it, and would give hidden ones away.
+    bound = torch.where(hidden.roll(1, 1), torch.nan, bound)
+    setting = recovered.setting * ~pressure.isnan().all(dim=1, keepdim=True)
+    return Recovered(pressure, setting, torch.stack([side, bound, gap_mean], dim=-1))

@@ -1,0 +1,132 @@
+"""The one training loop, for every backbone and for the gap filler."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ventilator.errors import OutOfTime, UserError
+from ventilator.models.network import Network
+from ventilator.settings import Settings
+from ventilator.training.checkpoints import Checkpoints
+from ventilator.training.devices import autocast, uses_mixed_precision
+from ventilator.training.examples import Examples
+from ventilator.training.loss import compute_loss
+from ventilator.training.optimizer import compute_learning_rate, make_optimizers
+
+CHECKPOINT_SECONDS = 20.0
+REPORT_SECONDS = 1.0
+HISTORY_POINTS = 12
+SCALING_BREATHS = 4096
+VALIDATION_BREATHS = 512  # for the learning curve only
+
+History = list[dict[str, float | None]]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How a training is followed from outside. None of it changes the weights."""
+
+    checkpoint_stem: Path | None = None
+    validation: Examples | None = None
+    report: Callable[[int], object] = lambda step: None
+    deadline: float = math.inf  # Unix time
+
+
+def fit_scaling(network: Network, examples: Examples) -> None:
+    batch = examples.make_batch(examples.pool[:: math.ceil(len(examples.pool) / SCALING_BREATHS)])
+    labels = examples.pressure[examples.pool]
+    network.fit_scaling(batch.features, labels[~labels.isnan()])
+
+
+def train_network(
+    network: Network, examples: Examples, settings: Settings, steps: int, seed: int, watch: Watch | None = None
+) -> History:
+    """Train in place, from the latest checkpoint if there is one. The last step's weights are the result."""
+    watch, device = watch or Watch(), examples.features.device
+    optimizers = make_optimizers(network, settings)
+    scaler = torch.amp.GradScaler("cuda", enabled=uses_mixed_precision(device))
+    checkpoints = Checkpoints(watch.checkpoint_stem, network, optimizers) if watch.checkpoint_stem else None
+    notes = checkpoints.restore() if checkpoints else None
+    notes = notes or {"step": 0, "seconds": 0.0, "history": [], "recent": [0.0, 0.0], "scaler": scaler.state_dict()}
+    if notes["scaler"]:
+        scaler.load_state_dict(notes["scaler"])
+    history: History = notes["history"]
+    recent = torch.tensor(notes["recent"], device=device)  # summed MAE and steps since the last history point
+    milestones = {math.ceil(steps * point / HISTORY_POINTS) for point in range(1, HISTORY_POINTS + 1)}
+    last_report = last_save = time.monotonic()
+    began = last_save - notes["seconds"]
+
+    network.train()
+    batches = draw_batches(examples.pool, settings.batch_size, seed, notes["step"])
+    for step in range(notes["step"], steps):
+        batch = examples.make_batch(next(batches), augment=True, mixup=settings.mixup)
+        with autocast(device):
+            output = network(batch.features, batch.real)
+        loss, mae = compute_loss(output, batch, 0 if network.fills_gaps else settings.extra_targets)
+        network.zero_grad()
+        scaler.scale(loss).backward()
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = compute_learning_rate(step, steps, settings)
+            scaler.step(optimizer)
+        scaler.update()
+        recent[0] += mae
+        recent[1] += 1
+
+        done, now = step + 1, time.monotonic()
+        if done not in milestones and now - last_report < REPORT_SECONDS:
+            continue  # what follows makes a GPU wait
+        last_report = now
+        _require_finite(network, recent, done)
+        if done in milestones:
+            validation_mae = measure_mae(network, watch.validation) if watch.validation else None
+            train_mae = float(recent[0] / recent[1])
+            history.append({"step": done, "seconds": now - began, "train": train_mae, "validation": validation_mae})
+            recent.zero_()
+        out_of_time = time.time() > watch.deadline
+        if checkpoints and (out_of_time or now - last_save > CHECKPOINT_SECONDS):
+            progress = {"step": done, "seconds": now - began, "history": history}
+            checkpoints.save(progress | {"recent": recent.tolist(), "scaler": scaler.state_dict()})
+            last_save = now
+        watch.report(done)
+        if out_of_time:
+            raise OutOfTime
+    network.eval()
+    return history
+
+
+def draw_batches(pool: Tensor, batch_size: int, seed: int, first_step: int) -> Iterator[Tensor]:
+    """Shuffled epochs without end. A step's batch depends on the seed alone, so resuming needs no state."""
+    batch_size = min(batch_size, len(pool))
+    epoch, skipped = divmod(first_step, len(pool) // batch_size)
+    while True:
+        order = torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(len(pool))).to(pool.device)
+        yield from pool[order].split(batch_size)[skipped : len(pool) // batch_size]
+        epoch, skipped = epoch + 1, 0
+
+
+@torch.no_grad()
+def measure_mae(network: Network, examples: Examples) -> float:
+    was_training = network.training
+    network.eval()
+    total, count = 0.0, 0
+    for chosen in examples.pool[:VALIDATION_BREATHS].split(64):
+        batch = examples.make_batch(chosen)
+        errors = (network(batch.features, batch.real).pressure - batch.pressure)[batch.scored].abs()
+        total, count = total + float(errors.sum()), count + len(errors)
+    network.train(was_training)
+    return total / max(count, 1)
+
+
+def _require_finite(network: Network, recent: Tensor, step: int) -> None:
+    if not torch.stack([recent[0], *(parameter.detach().sum() for parameter in network.parameters())]).isfinite().all():
+        raise UserError(
+            f"The loss stopped being finite by step {step}. The last good checkpoint is kept. "
+            "Start a new run with a lower --learning-rate."
+        )

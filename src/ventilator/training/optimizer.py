@@ -1,0 +1,66 @@
+"""Muon (Keller Jordan et al., 2024) for the weight matrices, AdamW for the rest, and the schedule."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+
+from ventilator.settings import Settings
+
+MOMENTUM = 0.9
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+SMALLEST_MATRIX = 9  # anything thinner, such as the head, gains nothing from orthogonal updates
+
+
+class Muon(torch.optim.Optimizer):
+    """Unlike `torch.optim.Muon` it works in float32, which every CPU has, and on all matrices of a shape at once."""
+
+    def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        super().__init__([{"params": group} for group in by_shape.values()], {"lr": 0.0, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices, rate = group["params"], group["lr"]
+            gradients = torch.stack([matrix.grad for matrix in matrices])
+            state = self.state[matrices[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            momentum = state["momentum"].lerp_(gradients, 1 - MOMENTUM)
+            updates = orthogonalise(gradients.lerp_(momentum, MOMENTUM))
+            size = 0.2 * max(updates.shape[1:]) ** 0.5  # as large as AdamW's updates, so that one rate serves both
+            for matrix, update in zip(matrices, updates, strict=True):
+                matrix.mul_(1 - rate * group["weight_decay"]).sub_(update, alpha=rate * size)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push all singular values of each matrix close to 1."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if is_tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return x.mT if is_tall else x
+
+
+def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:
+    matrices, rest = [], []
+    for name, parameter in network.named_parameters():
+        is_matrix = "weight" in name and parameter.ndim == 2 and min(parameter.shape) >= SMALLEST_MATRIX
+        (matrices if is_matrix else rest).append(parameter)
+    groups = [{"params": rest, "weight_decay": 0.0}]
+    if settings.optimizer == "adamw":
+        groups.append({"params": matrices, "weight_decay": settings.weight_decay})
+        return [torch.optim.AdamW(groups, fused=True)]
+    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    return [adamw, Muon(matrices, settings.weight_decay)] if matrices else [adamw]
+
+
+def compute_learning_rate(step: int, steps: int, settings: Settings) -> float:
+    """Up in a straight line, then down in one to zero."""
+    return settings.learning_rate * min((step + 1) / max(settings.warmup * steps, 1), 1 - step / steps)

@@ -1,0 +1,77 @@
+"""Running a list of tasks on a Slurm cluster, through submitit."""
+
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from ventilator.errors import UserError
+from ventilator.training.devices import choose_device
+from ventilator.training.executors import Outcome, Task, Tick, attempt
+
+POLL_SECONDS = 5
+SLURM_DEFAULTS = {"time": 720, "job_name": "ventilator"}  # minutes
+SLURM_REQUEUES = 100
+
+
+def parse_parameters(assignments: Sequence[str]) -> dict[str, Any]:
+    """["partition=gpu", "time=600"] as submitit takes them."""
+    parameters: dict[str, Any] = {}
+    for assignment in assignments:
+        name, _, value = assignment.partition("=")
+        if not value:
+            raise UserError(f"--slurm takes name=value, such as partition=gpu, not {assignment!r}.")
+        parameters[name.replace("-", "_")] = int(value) if value.isdecimal() else value
+    return parameters
+
+
+class _SlurmAttempt:
+    def __call__(self, task: Task, device: str) -> Outcome:
+        return attempt(lambda name: task(choose_device(name)), device)
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        """submitit calls this on pre-emption and at the time limit. The task resumes from its own checkpoints."""
+        return submitit.helpers.DelayedSubmission(self, *arguments)
+
+
+def run_on_slurm(
+    tasks: Sequence[Task], device: str, threads: int, parameters: Mapping[str, Any], logs: Path, tick: Tick
+) -> list[Outcome]:
+    """A Slurm job per task, on a file system that the nodes share. Leaving early cancels them."""
+    jobs = []
+    try:
+        try:
+            executor = submitit.SlurmExecutor(logs, max_num_timeout=SLURM_REQUEUES)
+            resources = {"cpus_per_task": threads} | ({"gpus_per_node": 1} if device == "cuda" else {})
+            executor.update_parameters(**{**SLURM_DEFAULTS, **resources, **parameters})
+            for task in tasks:
+                jobs.append(executor.submit(_SlurmAttempt(), task, device))
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise UserError(f"Slurm did not take the jobs: {error}") from error
+        while _is_any_queued([job.job_id for job in jobs]):
+            tick()
+            time.sleep(POLL_SECONDS)
+    except BaseException:
+        for job in jobs:
+            job.cancel(check=False)
+        raise
+    return [_read_slurm_outcome(job) for job in jobs]
+
+
+def _is_any_queued(job_ids: Sequence[str]) -> bool:
+    """From squeue, which every cluster has; submitit asks sacct, which needs accounting."""
+    listing = subprocess.run(
+        ["squeue", "--me", "--noheader", "--format=%A"], capture_output=True, text=True, check=False
+    )
+    return listing.returncode != 0 or bool(set(listing.stdout.split()) & set(job_ids))
+
+
+def _read_slurm_outcome(job: Any) -> Outcome:
+    if job.paths.result_pickle.exists():
+        with suppress(RuntimeError):
+            return job.result()
+    return Outcome(failure=f"Slurm job {job.job_id} ended without a result. See {job.paths.stderr}.")
