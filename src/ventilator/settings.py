@@ -43,12 +43,13 @@ class Settings:
     attention: bool = _setting(True, "deepmc's two levels of attention.")
     features: tuple[str, ...] = _setting(DEFAULT_FEATURES, "Names of functions in data/features.py.")
     scaling: bool = _setting(True, "Standardise the inputs and the pressure, per fold.")
+    target_pull: bool = _setting(True, "Let the head pull a breath toward targets that are multiples of 5 cmH2O.")
     all_steps: bool = _setting(False, "Compute whole breaths, not just the window of scored steps.")
     batch_size: int = _setting(32, "Breaths per step.", 1)
     optimizer: Literal["muon", "adamw"] = _setting("muon", "For the weight matrices; AdamW does the rest.")
-    learning_rate: float = _setting(0.01, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
+    learning_rate: float = _setting(0.025, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
     warmup: float = _setting(0.03, "Share of the steps over which the rate rises.", 0, 1)
-    weight_decay: float = _setting(0.2, "On the weight matrices.", 0, 1e3)
+    weight_decay: float = _setting(0.1, "On the weight matrices.", 0, 1e3)
     extra_targets: float = _setting(2.0, "Weight of the loss on pressure changes at lags 1 to 4.", 0, 1e3)
     mixup: float = _setting(0.0, "Chance that a breath is averaged with another.", 0, 1)
     filler_steps: float = _setting(1.0, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
@@ -83,8 +84,8 @@ PRESETS = {
         mixup=0.4, filler_steps=0.25,
     ),
     "baseline": Settings(
-        backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, all_steps=True,
-        optimizer="adamw", learning_rate=0.001, warmup=0, weight_decay=0, extra_targets=0,
+        backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, target_pull=False,
+        all_steps=True, optimizer="adamw", learning_rate=0.001, warmup=0, weight_decay=0, extra_targets=0,
     ),
 }  # fmt: skip
 
@@ -114,4 +115,4 @@ def choose_preset(breath_count: int, has_gpu: bool) -> tuple[str, float]:
 
 
 def load_settings(saved: Mapping[str, Any]) -> Settings:
-    return Settings(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
+    return replace(Settings(**saved), features=tuple(saved["features"]))

@@ -93,7 +93,7 @@ def starter(w: Window) -> list[np.ndarray]:
 
 @feature
 def lung(w: Window) -> list[np.ndarray]:
-    return [*(r == w.R for r in (5, 20, 50)), *(c == w.C for c in (10, 20, 50))]
+    return [np.equal(w.R, r) for r in (5, 20, 50)] + [np.equal(w.C, c) for c in (10, 20, 50)]
 
 
 @feature

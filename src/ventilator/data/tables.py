@@ -73,8 +73,8 @@ def read_table(path: Path, names: Sequence[str]) -> Table:
                 cells = file.read([file.schema_arrow.names[i] for i in positions.values()])
             return make_table(str(path), dict(zip(positions, cells.columns, strict=True)), names)
         return _read_csv(path, names)
-    except (pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error, EOFError) as error:
-        if isinstance(error, MemoryError):
+    except (pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error, EOFError, OSError, UnicodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "filename", None):
             raise
         raise UserError(f"{path} cannot be read: {str(error)[:300]!r}.") from error
 
@@ -197,6 +197,7 @@ def _read_csv(path: Path, names: Sequence[str]) -> Table:
                 pyarrow.csv.ReadOptions(
                     skip_rows=number + 1,
                     column_names=[str(i) for i in range(len(header))],
+                    encoding="latin-1" if careful else "utf8",  # numbers are ASCII, and any byte is Latin-1
                     use_threads=not careful,  # only a single thread knows the line number of a ragged row
                 ),
                 pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_if_blank if careful else None),

@@ -1,15 +1,18 @@
-"""The gap filler's extra inputs: what was recovered of a breath, seen from each step."""
+"""The gap filler: a network that is also given what was recovered of a breath."""
 
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ventilator.data.grid import GRID_STEP, LOWEST_PRESSURE
+from ventilator.models.layers import make_dense
+from ventilator.models.network import Network, Output, apply_in_float32
 from ventilator.rig.recovery import RECOVERY_STEPS, Recovery
+from ventilator.settings import Settings
 
-TYPICAL_PRESSURE = 17.0  # cmH2O: the first guess for a breath with nothing recovered
-GAP_FEATURE_COUNT = 19
+TYPICAL_PRESSURE = 17.0  # cmH2O
+CLUE_COLUMNS, CLUE_WIDTH = 19, 64
 
 
 class Recovered(NamedTuple):
@@ -32,27 +35,68 @@ class Recovered(NamedTuple):
         return Recovered(self.pressure[chosen], self.setting[chosen], self.clues[chosen])
 
 
-def add_gap_features(features: Tensor, recovered: Recovered) -> Tensor:
-    """Append GAP_FEATURE_COUNT columns. The last is the first guess: straight lines between known pressures."""
-    known, pressure = ~recovered.pressure.isnan(), recovered.pressure.nan_to_num(TYPICAL_PRESSURE)
-    steps = known.shape[1]
-    step = torch.arange(steps, device=known.device)
-    before = torch.where(known, step, -1).cummax(dim=1).values
-    after = torch.where(known, step, steps).flip(1).cummin(dim=1).values.flip(1)
-    has_before, has_after = before >= 0, after < steps
-    start = torch.where(has_before, before, after).clamp(0, steps - 1)
-    end = torch.where(has_after, after, before).clamp(0, steps - 1)
-    along = ((step - start) / (end - start).clamp(min=1)).clamp(0, 1)
-    guess = pressure.gather(1, start).lerp(pressure.gather(1, end), along)
+class Anchors(NamedTuple):
+    """For each step, the recovered steps on either side. With one side only, both are that one."""
 
+    start: Tensor
+    end: Tensor
+    along: Tensor  # 0 at `start`, 1 at `end`
+    has_before: Tensor
+    has_after: Tensor
+
+    @staticmethod
+    def find(known: Tensor) -> "Anchors":
+        steps = known.shape[1]
+        step = torch.arange(steps, device=known.device)
+        before = torch.where(known, step, -1).cummax(dim=1).values
+        after = torch.where(known, step, steps).flip(1).cummin(dim=1).values.flip(1)
+        start = torch.where(before >= 0, before, after).clamp(0, steps - 1)
+        end = torch.where(after < steps, after, before).clamp(0, steps - 1)
+        along = ((step - start) / (end - start).clamp(min=1)).clamp(0, 1) * (end > start)
+        return Anchors(start, end, along, before >= 0, after < steps)
+
+    def interpolate(self, values: Tensor) -> Tensor:
+        return values.gather(1, self.start).lerp(values.gather(1, self.end), self.along)
+
+
+class GapFiller(Network):
+    """Predicts the whole breath with the clues in view, then pins that down as far as it trusts the pins."""
+
+    def __init__(self, feature_count: int, settings: Settings) -> None:
+        super().__init__(feature_count, settings)
+        self.read_clues = make_dense(CLUE_COLUMNS, CLUE_WIDTH, feature_count)
+        self.gap_head = nn.Linear(self.backbone.width, 2)
+        for parameter in (*self.read_clues[-1].parameters(), *self.gap_head.parameters()):
+            nn.init.zeros_(parameter)
+
+    def forward(self, features: Tensor, real: Tensor, recovered: Recovered) -> Output:  # type: ignore[override]
+        anchors = Anchors.find(~recovered.pressure.isnan())
+        hidden = self.backbone(self.scale_inputs(features) + self.read_clues(describe_gaps(recovered, anchors)), real)
+        free = self.read_output(hidden, real)
+        trust, log_error = apply_in_float32(self.gap_head, hidden).unbind(dim=-1)
+        pressure = pin_down(free.pressure, recovered.pressure, anchors, 2 * trust.sigmoid())
+        return Output(pressure, free.changes, (log_error - 1).clamp(-5, 5))
+
+
+def pin_down(predicted: Tensor, recovered: Tensor, anchors: Anchors | None = None, trust: Tensor | float = 1) -> Tensor:
+    """Shift each gap by the prediction's misses on either side of it. `recovered` is NaN in the gaps."""
+    misses = torch.where(recovered.isnan(), 0, recovered.nan_to_num() - predicted)
+    return predicted + trust * (anchors or Anchors.find(~recovered.isnan())).interpolate(misses)
+
+
+def describe_gaps(recovered: Recovered, anchors: Anchors) -> Tensor:
+    """(breaths, steps, CLUE_COLUMNS), each of about unit size."""
+    known = ~recovered.pressure.isnan()
+    guess = anchors.interpolate(recovered.pressure.nan_to_num(TYPICAL_PRESSURE))
+    step = torch.arange(known.shape[1], device=known.device)
     rise = guess.diff(dim=1, prepend=guess[:, :1])
-    kp, ki, target = recovered.setting[:, :, None].expand(-1, -1, steps).unbind(dim=1)
+    kp, ki, target = recovered.setting[:, :, None].expand(-1, -1, len(step)).unbind(dim=1)
     side, bound, gap_mean = recovered.clues.unbind(dim=-1)
     # Against a spread of 9 cmH2O, tenths would be lost: differences from the guess keep them.
     offsets = [rise, rise.diff(dim=1, append=rise[:, -1:]), rise.diff(dim=1, prepend=rise[:, :1])]
     offsets += [(target - guess) * (target > 0), (bound - guess) * ~known, (gap_mean - guess) * ~known]
-    columns = [known, has_before, has_after, target > 0, ~bound.isnan() & ~known, ~gap_mean.isnan() & ~known]
-    columns += [((step - start).abs() + 1).log(), ((end - step).abs() + 1).log()]
-    columns += [(kp + 0.1).log(), (ki + 0.1).log(), target, side.nan_to_num()]
-    columns += [*(torch.stack(offsets).nan_to_num() * 4).asinh(), guess]
-    return torch.cat([features, torch.stack(columns, dim=-1)], dim=-1)
+    columns = [known, anchors.has_before, anchors.has_after, target > 0, side.nan_to_num()]
+    columns += [~bound.isnan() & ~known, ~gap_mean.isnan() & ~known]
+    columns += [(step - anchors.start).abs().log1p(), (anchors.end - step).abs().log1p()]
+    columns += [kp.log1p(), ki.log1p(), target / 10 - 2, (guess - TYPICAL_PRESSURE) / 9]
+    return torch.stack([*columns, *(torch.stack(offsets).nan_to_num() * 4).asinh() / 2], dim=-1)

@@ -1,6 +1,7 @@
 """A backbone between the scaling that it was trained with and a linear head."""
 
 import importlib
+import math
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from ventilator.models.layers import Backbone
 from ventilator.models.registry import BACKBONES
+from ventilator.rig.law import TARGET_SPACING
 from ventilator.settings import Settings
 
 LAGS = (1, 2, 3, 4)  # extra targets: the change in pressure over this many steps
@@ -19,26 +21,23 @@ class Output(NamedTuple):
 
     pressure: Tensor
     changes: Tensor  # (batch, steps, LAGS), or no columns
-    log_error: Tensor | None  # the error that the network expects of itself
+    log_error: Tensor | None = None  # the error that the network expects of itself
 
 
 class Network(nn.Module):
-    """A gap filler (`fills_gaps`) corrects its last input column, a first guess, and also predicts its own error."""
-
     input_mean: Tensor
     input_gain: Tensor
     output_mean: Tensor
     output_scale: Tensor
 
-    def __init__(self, feature_count: int, settings: Settings, fills_gaps: bool = False) -> None:
+    def __init__(self, feature_count: int, settings: Settings) -> None:
         super().__init__()
         module, name = BACKBONES[settings.backbone].path.split(".")
-        self.backbone: Backbone = getattr(importlib.import_module(f"ventilator.models.{module}"), name)(
-            feature_count, settings
-        )
-        self.fills_gaps, self.scales = fills_gaps, settings.scaling
+        backbone_class = getattr(importlib.import_module(f"ventilator.models.{module}"), name)
+        self.backbone: Backbone = backbone_class(feature_count, settings)
+        self.scales, self.pulls = settings.scaling, settings.target_pull
         self.lag_count = len(LAGS) if settings.extra_targets else 0
-        self.head = nn.Linear(self.backbone.width, 1 + self.lag_count + fills_gaps)
+        self.head = nn.Linear(self.backbone.width, 1 + self.lag_count + 3 * self.pulls)
         self.register_buffer("input_mean", torch.zeros(feature_count))
         self.register_buffer("input_gain", torch.ones(feature_count))
         self.register_buffer("output_mean", torch.zeros(()))
@@ -53,13 +52,35 @@ class Network(nn.Module):
             self.output_mean.fill_(pressure.mean())
             self.output_scale.fill_(pressure.std(correction=0).clamp(min=1e-3))
 
+    def scale_inputs(self, features: Tensor) -> Tensor:
+        if not self.scales:
+            return features
+        return ((features - self.input_mean) * self.input_gain).clamp(-FURTHEST_INPUT, FURTHEST_INPUT)
+
+    def read_output(self, hidden: Tensor, real: Tensor) -> Output:
+        raw = apply_in_float32(self.head, hidden)
+        pressure = raw[..., 0] * self.output_scale + self.output_mean
+        if self.pulls:
+            pressure = pull_to_target(pressure, raw[..., -3:], real)
+        return Output(pressure, raw[..., 1 : 1 + self.lag_count] * self.output_scale)
+
     def forward(self, features: Tensor, real: Tensor) -> Output:
-        inputs = features
-        if self.scales:
-            inputs = ((features - self.input_mean) * self.input_gain).clamp(-FURTHEST_INPUT, FURTHEST_INPUT)
-        hidden = self.backbone(inputs, real)
-        with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):  # float16 steps by 0.03 at 40 cmH2O
-            raw = self.head(hidden.float())
-        pressure = raw[..., 0] * self.output_scale + (features[..., -1] if self.fills_gaps else self.output_mean)
-        changes = raw[..., 1 : 1 + self.lag_count] * self.output_scale
-        return Output(pressure, changes, raw[..., -1] if self.fills_gaps else None)
+        return self.read_output(self.backbone(self.scale_inputs(features), real), real)
+
+
+def apply_in_float32(head: nn.Module, hidden: Tensor) -> Tensor:
+    """float16 moves in steps of 0.03 at 40 cmH2O, half a level."""
+    with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
+        return head(hidden.float())
+
+
+def pull_to_target(pressure: Tensor, raw: Tensor, real: Tensor) -> Tensor:
+    """Shift a breath so that the pressure it aims at lands nearer a multiple of 5 cmH2O, as the rig's targets do.
+
+    A network gets a breath's shape right long before its height. Each step says how far it is from the target,
+    how much its vote counts and how far it follows; all three are learnt from the MAE alone.
+    """
+    distance, vote, follow = raw.unbind(dim=-1)
+    votes = (2 * vote).masked_fill(~real, -torch.inf).softmax(dim=1)
+    target = (votes * (pressure + 3 * distance)).sum(dim=1, keepdim=True)
+    return pressure - torch.sigmoid(3 * follow - 1) * torch.sin(2 * math.pi / TARGET_SPACING * target)

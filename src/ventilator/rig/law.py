@@ -4,17 +4,14 @@
     integral[i] = (1 - share[i]) integral[i - 1] + share[i] error[i]
     u_in[i]     = clip(clip(kp error[i] + ki integral[i]) + noise(time[i]))
 
-Everything here is plain arithmetic, so it serves floats, arrays and tensors, and numba can compile it.
+Everything here is plain arithmetic, so it serves arrays, and numba can compile it for floats.
 """
-
-from typing import TypeVar
 
 import numpy as np
 
-Number = TypeVar("Number")
-
 GAINS = np.array([0, 0.01, *(i / 10 for i in range(1, 10)), *range(1, 11)])
-TARGETS = np.arange(10.0, 36.0, 5.0)  # cmH2O
+TARGET_SPACING = 5.0  # cmH2O
+TARGETS = np.arange(10, 36, TARGET_SPACING)
 # (R, C): (kp, ki). Breaths with noise use their lung's own gains.
 NOISY_GAINS = {
     (5, 10): (1.0, 0.5),
@@ -39,9 +36,9 @@ TAIL_HEIGHT = 5.0
 TAIL_RATE = 5.0  # 1/s
 
 
-def compute_share(dt: Number) -> Number:
+def compute_share(dt: np.ndarray) -> np.ndarray:
     """The weight of the newest error in the integral."""
-    return dt / (dt + MEMORY)  # type: ignore[operator]
+    return dt / (dt + MEMORY)
 
 
 def compute_rising_target(target: np.ndarray | float, clock: np.ndarray | float) -> np.ndarray:

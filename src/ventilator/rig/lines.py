@@ -1,6 +1,6 @@
 """Noise is made of straight lines (none at all is one too). Finding them, and decoding the steps along them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from ventilator.rig.equations import (
 from ventilator.rig.law import VALVE_OPEN
 from ventilator.rig.search import MAX_CHANCE
 
-PAIR_BUDGET = np.int64(2000)  # lets two unknowns range over the whole grid
+PAIR_BUDGET: Any = np.int64(2000)  # lets two unknowns range over the whole grid
 
 
 class Line(NamedTuple):
@@ -98,7 +98,7 @@ def find_bare_line(breath: Breath, start: int) -> Line:
 
 @inner
 def find_hidden_line(breath: Breath, setting: Setting, start: int, mirrored: Line, budget: int) -> Line:
-    """Levels that put the noise of three steps in line or, for a triangle's other side, of two on the opposite slope."""
+    """Find levels that put three steps' noise in line or, for a triangle's other side, two on the opposite slope."""
     end = start + (1 if mirrored.slope else 2)
     for step in range(start, end + 1):
         if not is_usable(breath, setting, step):

@@ -26,7 +26,7 @@ def solve_levels(
     spread, peak = 0.0, 1.0
     for i in range(count):
         spread += (weights[i] * scales[i]) ** 2
-        peak *= _compute_prior(0.0, scales[i])
+        peak *= compute_prior(0.0, scales[i])
     accident = tolerance / math.sqrt(spread)
     lows, sizes, on_right = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.bool_)
     if not accident < MAX_CHANCE * peak or not _fit_windows(centres, scales, budget, lows, sizes, on_right):
@@ -54,7 +54,7 @@ def solve_levels(
                     _read_levels(second, lows, sizes, on_right, levels)
                     prior = 1.0
                     for i in range(count):
-                        prior *= _compute_prior(levels[i] - centres[i], scales[i])
+                        prior *= compute_prior(levels[i] - centres[i], scales[i])
                     all_priors += prior
                     if prior > best_prior:
                         best_prior, best = prior, levels.copy()
@@ -65,7 +65,7 @@ def solve_levels(
 
 
 @inner
-def _compute_prior(distance: float, scale: float) -> float:
+def compute_prior(distance: float, scale: float) -> float:
     """Heavy-tailed, so that a poor guess weakens a hit but does not rule it out."""
     return scale / (2 * (scale + abs(distance)) ** 2)
 

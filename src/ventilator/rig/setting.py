@@ -19,7 +19,7 @@ from ventilator.rig.equations import (
 )
 from ventilator.rig.law import GAINS, TARGETS
 from ventilator.rig.lines import PAIR_BUDGET, Line, assume_line, follow_line
-from ventilator.rig.search import MAX_CHANCE
+from ventilator.rig.search import MAX_CHANCE, compute_prior
 
 NEEDED_EVIDENCE = math.log(len(GAINS) ** 2 * len(TARGETS) / MAX_CHANCE)  # nats
 CANDIDATES_A_PAIR = 1000  # a pair of steps has one more unknown than a step that follows a known one
@@ -113,6 +113,10 @@ def _has_rival(breath: Breath, setting: Setting) -> bool:
                 change = (breath.level[step] - breath.level[step - 1]) * setting.kp / kp
                 fits = abs(change - np.rint(change)) < 1e-9 and 0 <= breath.level[step] - change < LEVEL_COUNT
                 odds *= fits * (kp / setting.kp if change else 1.0)  # under a smaller kp, fitting ours takes luck
+                guess, scale = breath.guess[step - 1], breath.guess_scale[step - 1]
+                if not math.isnan(guess):
+                    ours, theirs = breath.level[step - 1] - guess, breath.level[step] - change - guess
+                    odds *= compute_prior(theirs, scale) / compute_prior(ours, scale)
         if odds > MAX_CHANCE:
             return True
     return not setting.kp

@@ -22,7 +22,7 @@ def simulate_breaths(count: int, random: np.random.Generator) -> dict[str, np.nd
     target = random.choice(law.TARGETS, count)
     time, phase = _draw_times(count, random)  # like all below, time is (STEPS, count)
     clock = time + phase
-    noise = noisy * _draw_noise(clock, random)
+    noise = noisy * _draw_noise(clock, compliance, random)
     exhaling = clock > law.INHALE_TIME
     resting = law.compute_tail(clock) * (random.random(count) < 0.92)
 
@@ -66,11 +66,11 @@ def _draw_times(count: int, random: np.random.Generator) -> tuple[np.ndarray, np
     return snap_to_ticks(dt.cumsum(axis=0)), snap_to_ticks(random.random(count) * pace)
 
 
-def _draw_noise(clock: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A triangle inside the first second or, less often, a ramp down from the start."""
+def _draw_noise(clock: np.ndarray, compliance: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A triangle inside the first second or, less often, a ramp down from the start: longer for a softer lung."""
     count = clock.shape[1]
     half_base = random.uniform(0.05, 0.25, count)
     peak_time = random.uniform(half_base, law.INHALE_TIME - half_base)
     triangle = random.uniform(-30, 30, count) * (1 - np.abs(clock - peak_time) / half_base).clip(0)
-    ramp = random.uniform(0, 100, count) * (1 - clock / random.uniform(0.05, 1.5, count)).clip(0)
+    ramp = random.uniform(0, 100, count) * (1 - clock / random.uniform(0.05, 0.03 * compliance)).clip(0)
     return np.where(random.random(count) < 0.15, ramp, triangle)

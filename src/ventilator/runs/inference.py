@@ -10,7 +10,7 @@ from torch import Tensor
 from ventilator.data.breaths import Breaths
 from ventilator.data.features import compute_features
 from ventilator.data.grid import to_pressure
-from ventilator.models.gaps import GAP_FEATURE_COUNT, Recovered, add_gap_features
+from ventilator.models.gaps import GapFiller, Recovered, pin_down
 from ventilator.models.network import Network
 from ventilator.rig.recovery import RECOVERY_STEPS, Guess, Recovery, recover_pressures
 from ventilator.runs.folder import FILLER, NETWORK, Job, Run
@@ -54,18 +54,19 @@ class Predictor:
         features = torch.from_numpy(compute_features(breaths, chosen, steps, self.features)).to(device)
         real = torch.from_numpy(breaths.locate(chosen, steps)[1]).to(device)
         network = _run_network(self.network, features, real)[0]
-        pressure, source = network.copy(), np.full(rows.shape, Source.NETWORK, np.int8)
+        pressure, source = network, np.full(rows.shape, Source.NETWORK, np.int8)
         if self.filler is not None and alone is not None:
             filler = self.filler
 
             def fill(recovery: Recovery, part: np.ndarray) -> np.ndarray:
                 recovered = Recovered.from_recovery(recovery.select(part), steps, device)
-                return _run_network(filler, add_gap_features(features[part], recovered), real[part])
+                filled = _run_network(filler, features[part], real[part], recovered)
+                # A fixed rule, fitted on nothing: half the gap filler, half the plain network pinned down.
+                pinned = pin_down(torch.from_numpy(network[part]).to(device), recovered.pressure).cpu().numpy()
+                filled[0] = (filled[0] + pinned) / 2
+                return filled
 
-            helped, filled = _close_the_loop(breaths, chosen, scored, alone, fill)
-            # The rule is fixed: the gap filler takes over any breath of which something is known.
-            has_clues = (helped.level >= 0).any(axis=1, keepdims=True)
-            pressure = np.where(has_clues, filled, (network + filled) / 2)
+            helped, pressure = _close_the_loop(breaths, chosen, scored, alone, fill)
             source[:] = Source.GAP_FILLER
             for recovery, origin in ((helped, Source.RECOVERED_WITH_MODEL), (alone, Source.RECOVERED)):
                 known = recovery.level >= 0
@@ -92,8 +93,9 @@ def _close_the_loop(
     active = keep_unfinished(np.arange(len(chosen)))
     filled[:, active] = fill(recovery, active)
     for _ in range(GUIDED_ROUNDS):
-        active = active[recovery.setting[active, 2] > 0]
-        found = recover_pressures(breaths, chosen[active], Guess(*filled[:, active], recovery.level[active]))
+        found = recover_pressures(
+            breaths, chosen[active], Guess(filled[0, active], filled[1, active], recovery.level[active])
+        )
         gained = (found.level >= 0).sum(axis=1) > (recovery.level[active] >= 0).sum(axis=1)
         for name, array in recovery.to_arrays().items():
             array[active[gained]] = getattr(found, name)[gained]
@@ -103,7 +105,7 @@ def _close_the_loop(
 
 
 @torch.no_grad()
-def _run_network(network: Network, features: Tensor, real: Tensor) -> np.ndarray:
+def _run_network(network: Network, features: Tensor, real: Tensor, *recovered: Recovered) -> np.ndarray:
     """(2, breaths, steps): pressure and expected error, in float32 on every device.
 
     Batches all have one size, since a matrix product's last bits depend on its shape and a breath's
@@ -113,15 +115,18 @@ def _run_network(network: Network, features: Tensor, real: Tensor) -> np.ndarray
     result = torch.zeros(2, *real.shape, device=features.device)
     for start in range(0, len(real), size):
         batch = torch.arange(start, start + size, device=features.device).clamp(max=len(real) - 1)
-        output, count = network(features[batch], real[batch]), min(size, len(real) - start)
+        output, count = (
+            network(features[batch], real[batch], *(part.select(batch) for part in recovered)),
+            min(size, len(real) - start),
+        )
         result[0, start : start + count] = output.pressure[:count]
         if output.log_error is not None:
-            result[1, start : start + count] = output.log_error[:count].clamp(-5, 5).exp()
+            result[1, start : start + count] = output.log_error[:count].exp()
     return result.cpu().numpy()
 
 
 def build_network(run: Run, fills_gaps: bool) -> Network:
-    return Network(len(run.config["feature_probe"]) + fills_gaps * GAP_FEATURE_COUNT, run.settings, fills_gaps)
+    return (GapFiller if fills_gaps else Network)(len(run.config["feature_probe"]), run.settings)
 
 
 def load_predictor(run: Run, job: Job, device: str) -> Predictor:

@@ -155,8 +155,8 @@ class _Work:
         examples = replace(self._examples, recovered=recovered)
         if not self.settings.learn_recovered:
             return examples
-        blind = np.append(self.validation, self.test)
-        blind = self._put(blind[(self._recovery.level[blind] >= 0).any(axis=1)])
+        others = np.append(self.validation, self.test)
+        blind = self._put(others[(self._recovery.level[others] >= 0).any(axis=1)])
         labels = examples.pressure.index_copy(0, blind, recovered.pressure[blind])
         return replace(examples, pressure=labels, pool=torch.cat([examples.pool, blind]))
 

@@ -1,6 +1,5 @@
 """A run's whole prediction for new breaths, from its saved weights alone. Trains nothing and writes nothing."""
 
-
 import joblib
 import numpy as np
 import torch

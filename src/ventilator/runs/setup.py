@@ -19,7 +19,17 @@ from ventilator.runs.workspace import Workspace
 from ventilator.settings import Settings, choose_preset, resolve_settings, to_option
 
 MOST_THREADS = 8  # a model gains little from more
-ARCHITECTURE = ("backbone", "width", "layers", "features", "scaling", "wavelet", "wavelet_levels", "attention")
+ARCHITECTURE = (
+    "backbone",
+    "width",
+    "layers",
+    "features",
+    "scaling",
+    "wavelet",
+    "wavelet_levels",
+    "attention",
+    "target_pull",
+)
 
 
 @dataclass(frozen=True)

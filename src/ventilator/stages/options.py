@@ -21,28 +21,26 @@ else:  # `Settings` with every field optional: None leaves it to the preset or t
         namespace={"__doc__": "The preset sets these. A run saves them, so later stages need only --name."},
     )
 
-options = dataclass(frozen=True, kw_only=True)
 
-
-@options
+@dataclass(frozen=True, kw_only=True)
 class Root:
     root: Path = Path()
     """Where folds/ and outputs/ go."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Named(Root):
     name: str | None = None
     """The run."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class WithInput(Named):
     input: Path | None = None
     """The folder with train.csv and test.csv: the run's own, or else `input`."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Setup(WithInput):
     preset: str | None = None
     """quick, laptop, gold, baseline or demo. Left out, it follows the data's size and the device."""
@@ -53,7 +51,7 @@ class Setup(WithInput):
     settings: Overrides = field(default_factory=Overrides)
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Train(Setup):
     fold: UseAppendAction[tuple[tuple[int, ...], ...]] = ()
     """Only these folds."""
@@ -71,7 +69,7 @@ class Train(Setup):
     """submitit's Slurm parameters, such as partition=gpu time=600."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Pipeline(Train):
     method: Literal["median", "mean"] = "median"
     """How folds and seeds are combined."""
@@ -81,7 +79,7 @@ class Pipeline(Train):
     """Last, send the submission to Kaggle."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Simulate:
     out: Path
     """The folder to write."""
@@ -90,7 +88,7 @@ class Simulate:
     seed: int = 0
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Predict(Named):
     test: Path
     """Any table of breaths."""
@@ -102,7 +100,7 @@ class Predict(Named):
     """Without it: the network alone."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Recover:
     file: Positional[Path]
     """Any table of breaths."""
@@ -110,7 +108,7 @@ class Recover:
     """The CSV file to write."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Ensemble(WithInput):
     runs: Positional[tuple[str, ...]] = ()
     """Two or more runs to blend into the run --name. Left out: that run's own folds and seeds."""
@@ -120,7 +118,7 @@ class Ensemble(WithInput):
     """Without it: the networks alone."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Compare(Root):
     first: Positional[str]
     second: Positional[str]
@@ -130,7 +128,7 @@ class Compare(Root):
     """Without it: compare the networks alone."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Download:
     input: Path = Path("input")
     """The folder to fill."""
@@ -138,7 +136,7 @@ class Download:
     """Seconds of silence from Kaggle before giving up."""
 
 
-@options
+@dataclass(frozen=True, kw_only=True)
 class Submit(WithInput):
     message: str | None = None
     """Shown on Kaggle. Left out: the run's name and CV."""

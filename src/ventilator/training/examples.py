@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ventilator.models.gaps import Recovered, add_gap_features
+from ventilator.models.gaps import Recovered
 
 HIDE_SHARE = float(os.environ.get("HIDE", 0.5))
 REVEAL_SHARE = float(os.environ.get("REVEAL", 0.3))
@@ -16,9 +16,8 @@ CUT_SHARE = float(os.environ.get("CUT", 0.2))
 
 
 class Batch(NamedTuple):
-    features: Tensor  # (batch, steps, columns)
-    real: Tensor  # (batch, steps), like the rest
-    pressure: Tensor
+    inputs: tuple[Any, ...]  # the network's arguments: features, the mask of real steps, and what was recovered
+    pressure: Tensor  # (batch, steps)
     scored: Tensor  # where the loss applies
 
 
@@ -34,17 +33,17 @@ class Examples:
 
     def make_batch(self, chosen: Tensor, augment: bool = False, mixup: float = 0.0) -> Batch:
         features, pressure = self.features.index_select(0, chosen), self.pressure[chosen]
+        extra: tuple[Recovered, ...] = ()
         if self.recovered is not None:
             recovered = self.recovered.select(chosen)
             if augment:
                 recovered = move_gaps(recovered, pressure)
-            features = add_gap_features(features, recovered)
-            pressure = torch.where(recovered.pressure.isnan(), pressure, torch.nan)
+            extra, pressure = (recovered,), torch.where(recovered.pressure.isnan(), pressure, torch.nan)
         elif mixup:
             share = 0.5 * (torch.rand(len(chosen), 1, device=chosen.device) < mixup)
             features = features.lerp(features.roll(1, 0), share[..., None])
             pressure = torch.where(share > 0, (pressure + pressure.roll(1, 0)) / 2, pressure)
-        return Batch(features, self.real[chosen], pressure.nan_to_num(), ~pressure.isnan())
+        return Batch((features, self.real[chosen], *extra), pressure.nan_to_num(), ~pressure.isnan())
 
 
 def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:

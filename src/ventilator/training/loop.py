@@ -39,9 +39,9 @@ class Watch:
 
 
 def fit_scaling(network: Network, examples: Examples) -> None:
-    batch = examples.make_batch(examples.pool[:: math.ceil(len(examples.pool) / SCALING_BREATHS)])
+    sample = examples.pool[:: math.ceil(len(examples.pool) / SCALING_BREATHS)]
     labels = examples.pressure[examples.pool]
-    network.fit_scaling(batch.features, labels[~labels.isnan()])
+    network.fit_scaling(examples.features[sample], labels[~labels.isnan()])
 
 
 def train_network(
@@ -67,8 +67,8 @@ def train_network(
     for step in range(notes["step"], steps):
         batch = examples.make_batch(next(batches), augment=True, mixup=settings.mixup)
         with autocast(device):
-            output = network(batch.features, batch.real)
-        loss, mae = compute_loss(output, batch, 0 if network.fills_gaps else settings.extra_targets)
+            output = network(*batch.inputs)
+        loss, mae = compute_loss(output, batch, settings.extra_targets)
         network.zero_grad()
         scaler.scale(loss).backward()
         for optimizer in optimizers:
@@ -118,7 +118,7 @@ def measure_mae(network: Network, examples: Examples) -> float:
     total, count = 0.0, 0
     for chosen in examples.pool[:VALIDATION_BREATHS].split(64):
         batch = examples.make_batch(chosen)
-        errors = (network(batch.features, batch.real).pressure - batch.pressure)[batch.scored].abs()
+        errors = (network(*batch.inputs).pressure - batch.pressure)[batch.scored].abs()
         total, count = total + float(errors.sum()), count + len(errors)
     network.train(was_training)
     return total / max(count, 1)

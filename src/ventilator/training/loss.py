@@ -23,7 +23,7 @@ def compute_loss(output: Output, batch: Batch, extra_targets: float) -> tuple[Te
         both_scored = batch.scored[..., None] & _stack_lags(batch.scored)
         loss = loss + extra_targets * average_scored((output.changes - changes).abs(), both_scored)
     if output.log_error is not None:  # the Laplace likelihood of the errors as they are
-        log_error = output.log_error.clamp(-5, 5)
+        log_error = output.log_error
         loss = loss + ERROR_WEIGHT * average_scored(errors.detach() / log_error.exp() + log_error, batch.scored)
     return loss, mae.detach()
 

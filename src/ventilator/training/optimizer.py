@@ -49,7 +49,8 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:
-    matrices, rest = [], []
+    matrices: list[nn.Parameter] = []
+    rest: list[nn.Parameter] = []
     for name, parameter in network.named_parameters():
         is_matrix = "weight" in name and parameter.ndim == 2 and min(parameter.shape) >= SMALLEST_MATRIX
         (matrices if is_matrix else rest).append(parameter)

@@ -1,0 +1,76 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ventilator.data.breaths import Breaths
+from ventilator.rig.simulator import STEPS, simulate_breaths
+from ventilator.stages.cli import main
+
+PROJECT = Path(__file__).parent.parent
+TINY = ("--steps", 8, "--width", 8, "--layers", 1, "--folds", 2, "--batch-size", 8, "--threads", 1, "--device", "cpu")
+
+
+def call(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+    return status, out.getvalue(), err.getvalue()
+
+
+def succeed(*arguments):
+    status, out, err = call(*arguments)
+    assert status == 0, err
+    return out
+
+
+def fail(*arguments):
+    status, out, err = call(*arguments)
+    assert status != 0, out
+    assert "Traceback" not in err
+    return err
+
+
+def launch(*arguments, **options):
+    command = [sys.executable, "-m", "ventilator", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def snapshot(folder, pattern="[!.]*"):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob(pattern) if path.is_file()}
+
+
+def edit_data(source, target, **edits):
+    """Copy an input folder, passing the named tables through functions."""
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    for stem, edit in edits.items():
+        edit(pd.read_csv(source / f"{stem}.csv")).to_csv(target / f"{stem}.csv", index=False)
+    return target
+
+
+def simulate(count, seed):
+    columns = simulate_breaths(count, np.random.default_rng(seed))
+    lungs = columns.pop("R")[:, 0], columns.pop("C")[:, 0]
+    flat = {name: values.ravel() for name, values in columns.items()}
+    return Breaths(np.arange(count), *lungs, np.arange(count + 1) * STEPS, np.arange(count * STEPS), **flat)

@@ -1,0 +1,100 @@
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import TINY, edit_data, fail, read_json, succeed
+
+from ventilator.runs.blending import _cross_fit, fit_weights
+from ventilator.runs.predictions import Predictions
+from ventilator.runs.scoring import compare_errors
+
+
+@pytest.fixture(scope="module")
+def better(data, tmp_path_factory):
+    root = tmp_path_factory.mktemp("better")
+    succeed("--input", data, "--root", root, "--name", "better", *TINY, "--steps", 60, "--width", 16)
+    return root / "outputs/better"
+
+
+@pytest.fixture
+def two_runs(root, better):
+    shutil.copytree(better, root / "outputs/better")
+
+
+def test_weights_find_the_best_mix():
+    first, second = np.random.default_rng(0).normal(size=(2, 20_000))
+    assert fit_weights(np.stack([first, 2 * second, first + 9])) == pytest.approx([0.8, 0.2, 0], abs=0.02)
+
+
+def test_a_folds_weights_are_fitted_without_its_labels():
+    values, folds = np.random.default_rng(0).normal(size=(2, 300)), np.arange(300) % 3
+    members = [Predictions(np.arange(300), v, v, np.zeros(300), np.ones(300, bool)) for v in values]
+    _, before = _cross_fit(members, np.zeros(300), folds)
+    _, after = _cross_fit(members, np.where(folds == 0, values[0], 0), folds)
+    assert np.array_equal(before[:, folds == 0], after[:, folds == 0])
+    assert (after[0, folds == 1] > before[0, folds == 1]).all()
+
+
+def test_the_bootstrap_draws_whole_breaths():
+    per_breath = np.random.default_rng(0).normal(0.5, 1, 400)
+    difference = compare_errors(np.zeros(12_000), per_breath.repeat(30), np.arange(400).repeat(30))
+    assert difference.high - difference.low == pytest.approx(2 * 1.96 * per_breath.std() / 20, rel=0.1)
+    assert difference.low < per_breath.mean() < difference.high
+
+
+def test_a_blend_is_a_run_like_any_other(data, root, two_runs):
+    succeed("ensemble", "base", "better", "--name", "both")
+    weights = [member["weight"] for member in read_json("outputs/both/config.json")["members"]]
+    assert sum(weights) == pytest.approx(1)
+    assert weights[1] > weights[0]
+    assert "better is better" in succeed("compare", "base", "better", "--no-recover")
+    assert "Neither" in succeed("compare", "both", "both")
+    succeed("ensemble", "both", "base", "--name", "nested", "--method", "mean")
+    succeed("report", "--name", "nested")
+    for name in ("base", "better"):
+        shutil.rmtree(root / "outputs" / name)
+    for name in ("both", "nested"):
+        succeed("predict", "--name", name, "--test", data / "test.csv", "--out", "again.csv")
+        assert pd.read_csv("again.csv").equals(pd.read_csv(f"outputs/{name}/submission.csv"))
+
+
+def test_a_blend_admits_when_a_member_is_better(two_runs):
+    out = succeed("ensemble", "base", "better", "--name", "both", "--method", "mean", "--no-recover")
+    assert "Run better alone is better" in out
+
+
+def test_blending_refuses_other_data_and_never_replaces_a_trained_run(data, root, two_runs):
+    other = edit_data(data, root / "other", train=lambda frame: frame[80:])
+    succeed("train", "--input", other, "--name", "other", *TINY, "--no-recover")
+    assert "are not those of run other" in fail("ensemble", "base", "other", "--name", "both")
+    assert "holds trained models" in fail("ensemble", "base", "better", "--name", "other")
+    assert "--name" in fail("ensemble", "base", "better")
+
+
+def test_a_retrained_fold_makes_ensembles_stale(root, two_runs):
+    def states():
+        return {line.split()[0]: re.split(r"\s{2,}", line)[6] for line in succeed("runs").splitlines()[1:]}
+
+    succeed("ensemble", "base", "better", "--name", "both")
+    assert states() == {"base": "done", "better": "done", "both": "done"}
+    assert "steps=60" in succeed("runs")
+    shutil.rmtree("outputs/base/fold1")
+    assert states() == {"base": "1/2 trained", "better": "done", "both": "stale"}
+    assert "has not finished fold1/seed0" in fail("ensemble", "--name", "base")
+    shutil.copytree("outputs/better/fold1", "outputs/base/fold1")  # as if retrained to other weights
+    assert states() == {"base": "stale", "better": "done", "both": "stale"}
+    for name in ("base", "both"):
+        assert "has changed" in fail("submit", "--name", name, "--dry-run")
+
+
+def test_the_report_is_self_contained_and_keeps_text_as_text(root):
+    config = root / "outputs/base/config.json"
+    config.write_text(config.read_text().replace('"wavelet": "db1"', '"wavelet": "<script>x</script>"'))
+    succeed("report")
+    page = (root / "outputs/base/report.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+    assert re.findall(r'src="([a-z]+)', page) == ["data"] * 4
+    assert f"{read_json('outputs/base/metrics.json')['cv']['mae']:.4f}" in page

@@ -1,0 +1,125 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ventilator.errors import OutOfTime, UserError
+from ventilator.models.network import Network, Output
+from ventilator.runs.predictions import Predictions, Source, combine
+from ventilator.settings import Settings, choose_preset
+from ventilator.training import loop
+from ventilator.training.examples import Batch, Examples
+from ventilator.training.loop import Watch, draw_batches, train_network
+from ventilator.training.loss import compute_loss
+from ventilator.training.optimizer import orthogonalise
+
+# Dropout, batch statistics and mixup: every kind of state that a checkpoint must carry.
+SETTINGS = Settings(backbone="cnn-lstm", width=12, batch_size=4, mixup=0.5)
+
+
+def start():
+    torch.manual_seed(0)
+    features = torch.randn(10, 32, 3)
+    examples = Examples(features, torch.ones(10, 32, dtype=torch.bool), features.sum(dim=-1), torch.arange(10))
+    return Network(3, SETTINGS), examples
+
+
+def test_the_loss_is_the_mae_of_scored_rows():
+    scored = torch.tensor([[True, True, False], [True, False, False]])
+    predicted = torch.tensor([[1.0, -2.0, torch.nan], [6.0, 99.0, torch.inf]])
+    batch = Batch((), torch.zeros(2, 3), scored)
+    assert compute_loss(Output(predicted, torch.empty(0), None), batch, extra_targets=0) == (3, 3)
+
+
+def test_extra_targets_are_the_changes_between_scored_rows():
+    pressure, scored = torch.arange(8.0)[None] ** 2, torch.arange(8)[None] < 6
+    changes = torch.stack([pressure - pressure.roll(lag) for lag in (1, 2, 3, 4)], dim=-1)
+    changes[:, 6:] = 1e6
+    batch = Batch((), pressure, scored)
+    assert compute_loss(Output(pressure, changes, None), batch, extra_targets=2)[0] == 0
+    assert compute_loss(Output(pressure, changes + 1, None), batch, extra_targets=2)[0] == 2
+
+
+def test_mixup_mixes_inputs_and_labels_alike():
+    _, examples = start()
+    batch = examples.make_batch(examples.pool, mixup=1.0)
+    assert not torch.equal(batch.inputs[0], examples.features)
+    torch.testing.assert_close(batch.pressure, batch.inputs[0].sum(dim=-1))
+
+
+@pytest.mark.parametrize("shape", [(3, 40, 16), (2, 16, 40)])
+def test_muons_updates_are_nearly_orthogonal(shape):
+    values = torch.linalg.svdvals(orthogonalise(torch.randn(shape) * torch.logspace(0, 1, shape[-1])))
+    assert 0.6 < values.min() <= values.max() < 1.25
+
+
+@given(st.integers(1, 20), st.integers(1, 25), st.integers(0, 30))
+def test_batches_can_start_at_any_step(count, size, first):
+    pool = torch.arange(count) * 2
+    whole = [batch.tolist() for batch in itertools.islice(draw_batches(pool, size, 1, 0), first + 5)]
+    assert [batch.tolist() for batch in itertools.islice(draw_batches(pool, size, 1, first), 5)] == whole[first:]
+    assert all(len(set(batch) & set(pool.tolist())) == min(size, count) for batch in whole)
+
+
+@pytest.mark.parametrize("damage", [False, True])
+def test_stopping_at_every_chance_gives_the_same_weights(tmp_path, damage):
+    unbroken, examples = start()
+    train_network(unbroken, examples, SETTINGS, 30, seed=0)
+    reached = []
+    for stop in itertools.count():
+        network, examples = start()
+        try:
+            train_network(
+                network, examples, SETTINGS, 30, 0, Watch(tmp_path / "n", examples, reached.append, deadline=0)
+            )
+            break
+        except OutOfTime:
+            if damage and stop == 4:
+                latest = max(tmp_path.iterdir(), key=lambda path: path.stat().st_mtime_ns)
+                latest.write_bytes(latest.read_bytes()[:-100])
+    assert len(reached) == loop.HISTORY_POINTS + damage  # a damaged checkpoint costs one interval
+    assert all(torch.equal(tensor, network.state_dict()[name]) for name, tensor in unbroken.state_dict().items())
+
+
+def test_a_diverging_loss_stops_and_keeps_the_last_good_state(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    network, examples = start()
+
+    def spoil(step):
+        if step == 6:
+            examples.features[:] = torch.nan
+
+    with pytest.raises(UserError, match="stopped being finite"):
+        train_network(network, examples, SETTINGS, 24, 0, Watch(tmp_path / "n", report=spoil))
+    reached = []
+    train_network(*start(), SETTINGS, 24, 0, Watch(tmp_path / "n", report=reached.append))
+    assert reached[0] == 8
+
+
+def member(values, ids=(1, 2), source=Source.NETWORK):
+    values = np.array(values, np.float32)
+    return Predictions(np.array(ids), values, values, np.full(2, source, np.int8), np.ones(2, bool))
+
+
+def test_members_are_joined_by_id_and_an_even_median_is_the_middle():
+    members = [member([1, 10]), member([20, 2], ids=(2, 1)), member([4, 40]), member([9, 90])]
+    assert combine(members, "median").pressure.tolist() == [3, 30]
+    assert combine(members, "mean").pressure.tolist() == [4, 40]
+    with pytest.raises(UserError, match="lack"):
+        combine([members[0], member([1, 2], ids=(1, 3))], "mean")
+
+
+def test_a_recovered_value_overrules_and_only_grid_labels_snap():
+    combined = combine([member([1, 1]), member([7, 7], source=Source.RECOVERED_WITH_MODEL), member([1, 1])], "median")
+    assert (combined.pressure.tolist(), combined.network.tolist()) == ([7, 7], [1, 1])
+    assert replace(combined, on_grid=np.array([True, False])).finish() == pytest.approx([7.0326282, 7])
+
+
+def test_the_default_preset_follows_the_data_and_the_device():
+    assert [choose_preset(75_450, gpu) for gpu in (False, True)] == [("laptop", 1), ("gold", 1)]
+    assert choose_preset(15_090, False) == ("laptop", 0.2)
+    assert choose_preset(500, True) == ("quick", 0.25)
