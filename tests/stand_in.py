@@ -58,5 +58,10 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = answer
 
+    def do_CONNECT(self):
+        """Only the real service is reached over TLS. The tunnel is refused, and the test fails."""
+        self.server.calls.append(("CONNECT", self.path))
+        self.send_error(403)
+
     def log_message(self, *arguments):
         pass

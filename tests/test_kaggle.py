@@ -26,6 +26,7 @@ def kaggle(data):
     server.closing.set()
     server.shutdown()
     server.server_close()
+    assert server.bodies("CONNECT") == []
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from ventilator.errors import UserError, describe_unknown
-from ventilator.models.registry import BACKBONES
+from ventilator.models.registry import BACKBONES, Entry
 
 FULL_SIZE = 75_450  # the competition's training breaths
 QUICK_SIZE = 2_000  # breaths for which `quick` was tuned
@@ -27,7 +27,7 @@ class Settings:
     """The defaults are the `quick` preset."""
 
     backbone: str = _setting("bilstm", f"One of: {', '.join(BACKBONES)}.")
-    steps: int = _setting(4000, "Optimiser steps per model.", 1, 1e8)
+    steps: int = _setting(4500, "Optimiser steps per model.", 1, 1e8)
     recover: bool = _setting(True, "Recover exact pressures and fill the gaps. Without it: the network alone.")
     folds: int = _setting(5, "Number of folds.", 2, 1000)
     fold_seed: int = _setting(0, "Seed of the split.", 0, 2**32 - 1)
@@ -47,9 +47,9 @@ class Settings:
     all_steps: bool = _setting(False, "Compute whole breaths, not just the window of scored steps.")
     batch_size: int = _setting(32, "Breaths per step.", 1)
     optimizer: Literal["muon", "adamw"] = _setting("muon", "For the weight matrices; AdamW does the rest.")
-    learning_rate: float = _setting(0.025, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
+    learning_rate: float = _setting(0.018, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
     warmup: float = _setting(0.03, "Share of the steps over which the rate rises.", 0, 1)
-    weight_decay: float = _setting(0.1, "On the weight matrices.", 0, 1e3)
+    weight_decay: float = _setting(0.15, "On the weight matrices.", 0, 1e3)
     extra_targets: float = _setting(2.0, "Weight of the loss on pressure changes at lags 1 to 4.", 0, 1e3)
     mixup: float = _setting(0.0, "Chance that a breath is averaged with another.", 0, 1)
     filler_steps: float = _setting(1.0, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
@@ -102,9 +102,10 @@ def resolve_settings(preset: str, overrides: Mapping[str, Any], budget: float = 
     backbone = overrides.get("backbone", base.backbone)
     if backbone not in BACKBONES:
         raise describe_unknown("backbone", backbone, BACKBONES)
-    tuned = BACKBONES[backbone] if backbone != base.backbone else BACKBONES["bilstm"]
+    tuned = BACKBONES[backbone] if backbone != base.backbone else Entry(backbone)
     steps = max(round(base.steps * tuned.steps * budget), min(FEWEST_STEPS, round(base.steps * tuned.steps)))
-    return replace(base, **{"steps": steps, "learning_rate": base.learning_rate * tuned.learning_rate, **overrides})
+    rates = {name: round(getattr(base, name) * getattr(tuned, name), 9) for name in ("learning_rate", "weight_decay")}
+    return replace(base, **{"steps": steps, **rates, **overrides})
 
 
 def choose_preset(breath_count: int, has_gpu: bool) -> tuple[str, float]:

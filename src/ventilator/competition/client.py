@@ -94,7 +94,6 @@ def connect(timeout: float) -> Iterator[Client]:
         from kaggle.api.kaggle_api_extended import KaggleApi  # importing it already looks for credentials
 
         api = KaggleApi()
-        api.args = []  # it reads options such as --verbose from our command line
         try:
             try:
                 api.authenticate()

@@ -34,10 +34,15 @@ def make_cnn_lstm_stack(inputs: int, channels: int, width: int) -> nn.Sequential
     )
 
 
+def widen(width: int) -> int:
+    """Without residual paths, a stack on its own needs half as many channels again."""
+    return width * 3 // 2
+
+
 class Cnn(Backbone):
     def __init__(self, feature_count: int, settings: Settings) -> None:
         super().__init__()
-        self.width = width = settings.width
+        self.width = width = widen(settings.width)
         self.layers = nn.Sequential(make_cnn_stack(feature_count, width), nn.Linear(width, width), nn.SiLU())
 
     def forward(self, features: Tensor, real: Tensor) -> Tensor:
@@ -47,7 +52,7 @@ class Cnn(Backbone):
 class CnnLstm(Backbone):
     def __init__(self, feature_count: int, settings: Settings) -> None:
         super().__init__()
-        self.width = width = settings.width
+        self.width = width = widen(settings.width)
         stack = make_cnn_lstm_stack(feature_count, width, width)
         self.layers = nn.Sequential(stack, nn.Linear(width, width), nn.SiLU())
 

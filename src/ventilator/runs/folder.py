@@ -154,6 +154,12 @@ class Run:
         files = [(label, receipt["files"]) for label, receipt in self.require_receipts().items()]
         return digest_parts(repr((files, [member.weight for member in self.members])))
 
+    def has_stamp(self, stamp: str) -> bool:
+        try:
+            return self.compute_stamp() == stamp
+        except UserError:  # it is being retrained
+            return False
+
     def read_metrics(self) -> dict[str, Any]:
         """Empty before the first ensemble. They may be stale."""
         return read_json(self.metrics_path) if self.metrics_path.exists() else {}
@@ -168,7 +174,7 @@ class Run:
                 return f"{self.folder / name} is not what the ensemble wrote. {again}"
         for member in self.members:
             original = self.folder.parent / member.run.name
-            if is_run(original) and Run(original).compute_stamp() != member.run.compute_stamp():
+            if is_run(original) and not Run(original).has_stamp(member.run.compute_stamp()):
                 return f"Run {original.name} has changed since blend {self.name} was made. Blend them again."
         return None
 

@@ -1,6 +1,5 @@
 """Training breaths, resident on the device, and the batches made of them."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,10 +8,8 @@ from torch import Tensor
 
 from ventilator.models.gaps import Recovered
 
-HIDE_SHARE = float(os.environ.get("HIDE", 0.5))
-REVEAL_SHARE = float(os.environ.get("REVEAL", 0.3))
-BLANK_SHARE = float(os.environ.get("BLANK", 0.1))
-CUT_SHARE = float(os.environ.get("CUT", 0.2))
+# Shares of the gap filler's breaths that lose their end, lose everything, or have their start revealed.
+CUT_SHARE, BLANK_SHARE, REVEAL_SHARE = 0.5, 0.1, 0.3
 
 
 class Batch(NamedTuple):
@@ -50,14 +47,10 @@ def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:
     """Real gaps are too few to learn from: copy in other breaths' gaps, and reveal parts of the real ones."""
     known, device = ~recovered.pressure.isnan(), labels.device
     count, steps = known.shape
-    hide, reveal, blank, cut, place = torch.rand(5, count, 1, device=device)
+    cut, blank, reveal, place = torch.rand(4, count, 1, device=device)
     step = torch.arange(steps, device=device)
-    hidden = (
-        (hide < HIDE_SHARE) & ~(known.roll(1, 0) & known.roll(2, 0))
-        | (blank < BLANK_SHARE)
-        | (cut < CUT_SHARE) & (step > place * steps)
-    )
-    hidden &= known
+    borrowed = ~(known.roll(1, 0) & known.roll(2, 0))
+    hidden = known & (borrowed | (blank < BLANK_SHARE) | (cut < CUT_SHARE) & (step > place * steps))
     revealed = (reveal < REVEAL_SHARE) & (step < place * steps) & (step > 0) & known.any(dim=1, keepdim=True)
     pressure = torch.where(hidden, torch.nan, torch.where(revealed, labels, recovered.pressure))
     side, bound, gap_mean = recovered.clues.unbind(dim=-1)
