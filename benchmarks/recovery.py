@@ -20,7 +20,7 @@ from ventilator.rig.precision import measure_rounding
 from ventilator.rig.recovery import RECOVERY_STEPS, recover_pressures
 from ventilator.runs.folder import Run
 from ventilator.runs.inference import load_predictor
-from ventilator.runs.predictions import Source, concatenate
+from ventilator.runs.predictions import concatenate, is_recovered
 from ventilator.runs.scoring import WRONG_BY
 from ventilator.training.devices import prepare_cpu
 
@@ -38,7 +38,7 @@ def recover_with_models(breaths: Breaths, run: Run) -> tuple[np.ndarray, np.ndar
         chosen = np.flatnonzero(folds == job.fold)
         parts.append(load_predictor(run, job, "cpu").predict(breaths, chosen, recover_pressures(breaths, chosen)))
     predictions = concatenate(parts).align(breaths.id[breaths.scored_rows])
-    return predictions.source >= Source.RECOVERED_WITH_MODEL, predictions.finish()
+    return is_recovered(predictions.source), predictions.finish()
 
 
 def main() -> None:

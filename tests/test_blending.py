@@ -1,3 +1,4 @@
+import math
 import re
 import shutil
 
@@ -7,8 +8,11 @@ import pytest
 from helpers import TINY, edit_data, fail, read_json, succeed
 
 from ventilator.runs.blending import _cross_fit, fit_weights
+from ventilator.runs.folder import Run
+from ventilator.runs.job import Task
 from ventilator.runs.predictions import Predictions
 from ventilator.runs.scoring import compare_errors
+from ventilator.training import examples
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +77,7 @@ def test_blending_refuses_other_data_and_never_replaces_a_trained_run(data, root
     assert "--name" in fail("ensemble", "base", "better")
 
 
-def test_a_retrained_fold_makes_ensembles_stale(root, two_runs):
+def test_a_retrained_fold_makes_ensembles_stale(data, root, two_runs, monkeypatch):
     def states():
         return {line.split()[0]: re.split(r"\s{2,}", line)[6] for line in succeed("runs").splitlines()[1:]}
 
@@ -83,7 +87,10 @@ def test_a_retrained_fold_makes_ensembles_stale(root, two_runs):
     shutil.rmtree("outputs/base/fold1")
     assert states() == {"base": "1/2 trained", "better": "done", "both": "stale"}
     assert "has not finished fold1/seed0" in fail("ensemble", "--name", "base")
-    shutil.copytree("outputs/better/fold1", "outputs/base/fold1")  # as if retrained to other weights
+    shutil.copytree("outputs/better/fold1", "outputs/base/fold1")
+    assert states()["base"] == "1/2 trained"  # another run's fold does not pass for this one's
+    monkeypatch.setattr(examples, "BLANK_SHARE", 1)  # retrain to other weights, as a GPU would
+    Task(Run(root / "outputs/base").jobs[1], data, root / "cache", math.inf)("cpu")
     assert states() == {"base": "stale", "better": "done", "both": "stale"}
     for name in ("base", "both"):
         assert "has changed" in fail("submit", "--name", name, "--dry-run")

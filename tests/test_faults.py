@@ -117,6 +117,14 @@ def test_truncated_files_are_made_again(root):
     assert (root / "outputs/base/fold1/seed0/network.safetensors").stat().st_mtime_ns == kept
 
 
+def test_weights_with_a_flipped_bit_are_trained_again(root):
+    path = root / "outputs/base/fold0/seed0/network.safetensors"
+    original = path.read_bytes()
+    path.write_bytes(original[:-1] + bytes([original[-1] ^ 1]))
+    succeed("train", "--name", "base")
+    assert path.read_bytes() == original
+
+
 def test_a_full_disk_is_named_and_loses_nothing(root, monkeypatch):
     def refuse(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

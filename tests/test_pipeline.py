@@ -46,6 +46,7 @@ def test_without_data_the_run_is_simulated_and_says_so_first_and_last(tmp_path, 
     assert all("SIMULATED" in line and "download" in line for line in (lines[0], lines[-1]))
     assert read_json("outputs/simulated-network/config.json")["settings"]["recover"] is False
     assert read_json("outputs/simulated-network/metrics.json")["cv"]["recovered_share"] == 0
+    assert "--steps 8, not 400" in fail(*TINY[2:], "--no-recover")  # a smoke test never passes for the full run
     assert "simulated data" in fail("submit")
     assert "simulated data" in fail(*TINY, "--submit")
     assert "has no train.csv" in fail("--input", tmp_path)
@@ -109,6 +110,8 @@ def test_a_run_is_never_continued_with_anything_else(data, root, monkeypatch):
     assert "features' code has changed" in fail("train", "--name", "base")
     assert "features' code has changed" in fail("predict", "--test", data / "test.csv", "--out", "out.csv")
     assert snapshot(root / "outputs/base") == before
+    (root / "outputs/base/config.json").unlink()
+    assert "no config.json" in fail("train", "--name", "base", "--input", data)
 
 
 def test_an_edited_input_file_is_read_again(data, root):

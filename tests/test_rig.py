@@ -114,6 +114,8 @@ def test_simulate_is_seeded_and_never_overwrites_other_data(data, tmp_path):
     assert (len(train), len(test), is_on_grid(train.pressure)) == (720, 320, True)
     assert not set(train.breath_id) & set(test.breath_id)
     assert "left alone" in fail("simulate", "--out", data)
+    (tmp_path / "a/train.csv").write_bytes((data / "train.csv").read_bytes())
+    assert "left alone" in fail("simulate", "--out", tmp_path / "a")
 
 
 def test_real_breaths_are_recovered(real_data):

@@ -116,6 +116,8 @@ def test_members_are_joined_by_id_and_an_even_median_is_the_middle():
 def test_a_recovered_value_overrules_and_only_grid_labels_snap():
     combined = combine([member([1, 1]), member([7, 7], source=Source.RECOVERED_WITH_MODEL), member([1, 1])], "median")
     assert (combined.pressure.tolist(), combined.network.tolist()) == ([7, 7], [1, 1])
+    disputed = combine([member([level] * 2, source=Source.RECOVERED_WITH_MODEL) for level in (9, 7, 7)], "median")
+    assert (disputed.pressure.tolist(), disputed.source.tolist()) == ([7, 7], [Source.GAP_FILLER] * 2)
     assert replace(combined, on_grid=np.array([True, False])).finish() == pytest.approx([7.0326282, 7])
 
 

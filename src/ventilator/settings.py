@@ -57,6 +57,8 @@ class Settings:
     threads: int = _setting(0, "CPU threads per model; 0 shares the cores among the models.", 0, 1024)
 
     def __post_init__(self) -> None:
+        if self.backbone not in BACKBONES:
+            raise describe_unknown("backbone", self.backbone, BACKBONES)
         for setting in fields(self):
             value, lowest, highest = (
                 getattr(self, setting.name),
@@ -78,10 +80,10 @@ class Settings:
 PRESETS = {
     "demo": Settings(steps=400),
     "quick": Settings(),
-    "laptop": Settings(steps=20_000, width=96, batch_size=64, learning_rate=0.005, weight_decay=0.03, filler_steps=0.5),
+    "laptop": Settings(steps=25_000, width=96, batch_size=64, learning_rate=0.008, weight_decay=0.04, filler_steps=0.6),
     "gold": Settings(
-        steps=120_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.002, weight_decay=0.05,
-        mixup=0.4, filler_steps=0.25,
+        steps=60_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.003, weight_decay=0.04,
+        mixup=0.4, filler_steps=0.5,
     ),
     "baseline": Settings(
         backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, target_pull=False,
@@ -99,9 +101,7 @@ def resolve_settings(preset: str, overrides: Mapping[str, Any], budget: float = 
     if preset not in PRESETS:
         raise describe_unknown("preset", preset, PRESETS)
     base = PRESETS[preset]
-    backbone = overrides.get("backbone", base.backbone)
-    if backbone not in BACKBONES:
-        raise describe_unknown("backbone", backbone, BACKBONES)
+    backbone = replace(base, **overrides).backbone
     tuned = BACKBONES[backbone] if backbone != base.backbone else Entry(backbone)
     steps = max(round(base.steps * tuned.steps * budget), min(FEWEST_STEPS, round(base.steps * tuned.steps)))
     rates = {name: round(getattr(base, name) * getattr(tuned, name), 9) for name in ("learning_rate", "weight_decay")}

@@ -21,7 +21,10 @@ MAX_FAILED_POLLS = 3
 def check_submission(run: Run, data: Dataset) -> Entry:
     """Everything that can be checked without Kaggle. Returns the entry that sending it would start from."""
     if run.data.simulated or data.record.simulated:
-        raise UserError(f"Run {run.name} was made from simulated data, so it is not sent. Run `download` first.")
+        raise UserError(
+            f"Run {run.name} was made from simulated data, so it is not sent. Run `download` first. "
+            "(A folder counts as simulated while it holds simulated.json.)"
+        )
     metrics = run.require_current()
     table = read_table(run.submission_path, ("id", "pressure"))
     require_same_ids(table.get_integers("id"), table.source, data.test.id, str(data.test_file.path))

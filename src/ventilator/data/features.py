@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from ventilator.data.breaths import USUAL_DT, Breaths
 from ventilator.data.phase import find_phase
 from ventilator.errors import describe_unknown
+from ventilator.files import digest_file
 from ventilator.rig.law import compute_share, compute_tail
 
 CHUNK = 512  # breaths; small enough to stay in the CPU's cache
@@ -174,9 +176,16 @@ def probe_features(names: Sequence[str]) -> list[float]:
     step = np.arange(80.0)
     time = 0.0335 * step + 2e-4 * np.sin(step**2)
     inhaling = np.array([[30], [32], [29]]) > step
-    u_in = np.where(inhaling, (np.array([[3], [20], [90]]) * np.sin(step * 0.7 + 1)).clip(0), compute_tail(time + 0.01))
+    u_in = np.where(inhaling, np.array([[3], [20], [90]]) * np.sin(step * 0.7 + 1).clip(0), compute_tail(time + 0.01))
     lungs, rows = np.array([[5.0, 20, 50], [50, 10, 20]]), np.arange(240)
-    probe = Breaths(rows[:3], lungs[0], lungs[1], np.arange(4) * 80, rows, np.tile(time, 3), u_in.ravel(),
-                    ~inhaling.ravel(), np.empty(0))  # fmt: skip
+    starts = np.array([0, 80, 160, 187])  # the last breath is padded, and has no tail
+    probe = Breaths(
+        rows[:3], lungs[0], lungs[1], starts, rows, np.tile(time, 3), u_in.ravel(), ~inhaling.ravel(), rows[:0]
+    )
     weights = np.linspace(1, 2, 96).reshape(3, 32, 1)
     return list((compute_features(probe, rows[:3], 32, names) * weights).mean(axis=(0, 1)).tolist())
+
+
+def digest_features() -> str:
+    """Caches are cheap to make again, so unlike runs they are dropped on any edit."""
+    return digest_file(Path(__file__))

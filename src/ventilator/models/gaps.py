@@ -24,7 +24,7 @@ class Recovered(NamedTuple):
 
     @staticmethod
     def from_recovery(recovery: Recovery, steps: int, device: torch.device) -> "Recovered":
-        level, setting, clues = (torch.from_numpy(array).to(device) for array in recovery.to_arrays().values())
+        level, setting, clues = (torch.from_numpy(array).to(device) for array in vars(recovery).values())
         pressure = torch.where(level >= 0, LOWEST_PRESSURE + GRID_STEP * level, torch.nan)
         extra, pad = steps - RECOVERY_STEPS, torch.nn.functional.pad
         return Recovered(

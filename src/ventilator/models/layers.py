@@ -41,10 +41,10 @@ class StepConv(nn.Module):
     One matrix product over shifted copies: on a CPU, several times faster than `nn.Conv1d` at these sizes.
     """
 
-    def __init__(self, inputs: int, outputs: int, size: int, bias: bool = True) -> None:
+    def __init__(self, inputs: int, outputs: int, size: int) -> None:
         super().__init__()
         self.size = size
-        self.linear = nn.Linear(size * inputs, outputs, bias=bias)
+        self.linear = nn.Linear(size * inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         padded = nn.functional.pad(x, (0, 0, (self.size - 1) // 2, self.size // 2))

@@ -22,12 +22,11 @@ from ventilator.rig.law import VALVE_OPEN
 # SIDE: +1 where the controller rests at 0, so that the pressure is at least BOUND; -1 where it is fully open.
 # GAP_MEAN: a gap's weighted mean pressure, from the integral on both sides. Pressures are NaN where unknown.
 SIDE, BOUND, GAP_MEAN = range(3)
-CLUE_COUNT = 3
 
 
 @inner
 def write_clues(breath: Breath, setting: Setting, clues: np.ndarray) -> None:
-    """Fill `clues`, (steps, CLUE_COUNT)."""
+    """Fill `clues`, (steps, 3)."""
     kp, ki, target = setting
     integral, pressure = math.nan if ki else 0.0, math.nan
     for step in range(len(breath.u)):

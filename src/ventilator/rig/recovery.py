@@ -1,6 +1,6 @@
 """Recovering exact pressures from `u_in` by inverting the controller. Never reads a label."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -24,9 +24,6 @@ class Recovery:
     level: np.ndarray  # (breaths, RECOVERY_STEPS); -1 where not recovered
     setting: np.ndarray  # (breaths, 3): kp, ki, target; zeros where none fits
     clues: np.ndarray  # (breaths, RECOVERY_STEPS, 3): see `rig.clues`
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def select(self, chosen: np.ndarray) -> "Recovery":
         return Recovery(self.level[chosen], self.setting[chosen], self.clues[chosen])

@@ -7,11 +7,12 @@ import numpy as np
 
 from ventilator.data.tables import MAX_ROWS, find_table, open_csv_writer
 from ventilator.errors import UserError
-from ventilator.files import lock_folder, write_json
+from ventilator.files import lock_folder, read_json, write_json
 from ventilator.rig.simulator import STEPS, simulate_breaths
 from ventilator.threads import Advance, ignore_progress
 
 MARKER = "simulated.json"
+STEMS = ("train", "test", "sample_submission", "test_answers")
 CHUNK = 8192  # breaths
 
 
@@ -19,13 +20,21 @@ def is_simulated(folder: Path) -> bool:
     return (folder / MARKER).exists()
 
 
+def _was_written_here(path: Path) -> bool:
+    """Real files may have been unpacked over simulated ones. An unfinished simulation has recorded no sizes yet."""
+    if not is_simulated(path.parent):
+        return False
+    sizes = read_json(path.parent / MARKER).get("bytes")
+    return sizes is None or sizes.get(path.name) == path.stat().st_size
+
+
 def write_simulated(
     folder: Path, train_count: int, test_count: int, seed: int, advance: Advance = ignore_progress
 ) -> None:
     if not 1 <= min(train_count, test_count) <= max(train_count, test_count) <= MAX_ROWS // STEPS or seed < 0:
         raise UserError(f"Simulate 1 to {MAX_ROWS // STEPS:,} breaths a file, with a seed of 0 or more.")
-    for stem in ("train", "test", "sample_submission", "test_answers"):
-        if (found := find_table(folder, stem)) and not is_simulated(folder):
+    for stem in STEMS:
+        if (found := find_table(folder, stem)) and not _was_written_here(found):
             raise UserError(f"{found} was not simulated, so it is left alone. Choose another --out.")
     random = np.random.default_rng(seed)
     breath_ids = random.permutation(train_count + test_count)
@@ -38,7 +47,8 @@ def write_simulated(
             advance(len(chunk))
 
     with lock_folder(folder):
-        write_json(folder / MARKER, {"train_breaths": train_count, "test_breaths": test_count, "seed": seed})
+        recipe = {"train_breaths": train_count, "test_breaths": test_count, "seed": seed}
+        write_json(folder / MARKER, recipe)
         # train.csv goes first and returns last: a folder that has it is complete.
         (folder / "train.csv").unlink(missing_ok=True)
         with (
@@ -53,3 +63,5 @@ def write_simulated(
         with open_csv_writer(folder / "train.csv") as write_train:
             for columns in simulate_chunks(np.sort(breath_ids[:train_count])):
                 write_train(columns)
+        sizes = {f"{stem}.csv": (folder / f"{stem}.csv").stat().st_size for stem in STEMS}
+        write_json(folder / MARKER, recipe | {"bytes": sizes})

@@ -11,8 +11,8 @@ from ventilator.errors import UserError
 from ventilator.files import lock_folder
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.ensembling import write_results
-from ventilator.runs.folder import LEDGER, OUT_OF_FOLD, TEST, Run, is_run, write_config
-from ventilator.runs.predictions import Method, Predictions, Source, combine
+from ventilator.runs.folder import LEDGER, OUT_OF_FOLD, TEST, Run, write_config
+from ventilator.runs.predictions import Method, Predictions, combine, is_recovered
 from ventilator.runs.workspace import clear_folder, copy_run
 
 BlendMethod = Literal["weights", "median", "mean"]
@@ -27,11 +27,10 @@ def create_blend(folder: Path, members: Sequence[Run], data: Dataset, method: Bl
     for member in members:
         member.require_same_data(data.record)
         member.require_current()
-        if method == "weights" and not member.has_cv:
-            raise UserError(f"Run {member.name} has no out-of-fold predictions to fit weights on. Use --method median.")
+        _require_weighable(member, method)
     with lock_folder(folder):
-        if is_run(folder) and not Run(folder).is_blend:
-            raise UserError(f"Run {folder.name} holds trained models. Give the blend another --name.")
+        if any(folder.glob("[!.]*")) and not (folder / "members").is_dir():
+            raise UserError(f"{folder} holds trained models or other files. Give the blend another --name.")
         clear_folder(folder, keep=(LEDGER,))
         for member in members:
             copy_run(member.folder, folder / "members" / member.name)
@@ -42,6 +41,7 @@ def create_blend(folder: Path, members: Sequence[Run], data: Dataset, method: Bl
 
 def ensemble_blend(blend: Run, data: Dataset, method: BlendMethod, recover: bool) -> Run:
     members = [member.run for member in blend.members]
+    _require_weighable(blend, method)
     average: Method = "mean" if method == "weights" else method
 
     def load(name: str) -> list[Predictions]:
@@ -69,10 +69,15 @@ def ensemble_blend(blend: Run, data: Dataset, method: BlendMethod, recover: bool
     return blend
 
 
+def _require_weighable(run: Run, method: BlendMethod) -> None:
+    if method == "weights" and not run.has_cv:
+        raise UserError(f"Run {run.name} has no out-of-fold predictions to fit weights on. Use --method median.")
+
+
 def _cross_fit(members: Sequence[Predictions], truth: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights for the test file, (members,), and for each row, (members, rows), fitted without that row's fold."""
     residuals = np.stack([member.pressure - truth for member in members])
-    weighed = np.max([member.source for member in members], axis=0) < Source.RECOVERED_WITH_MODEL
+    weighed = ~is_recovered(np.max([member.source for member in members], axis=0))
     by_fold = np.stack([fit_weights(residuals[:, weighed & (folds != fold)]) for fold in range(folds.max() + 1)])
     return fit_weights(residuals[:, weighed]), by_fold[folds].T
 

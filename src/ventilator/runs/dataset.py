@@ -9,7 +9,7 @@ import numpy as np
 
 from ventilator.data.breaths import Breaths
 from ventilator.data.cache import CachedFile, load_cached
-from ventilator.data.features import CHUNK, compute_features, probe_features
+from ventilator.data.features import CHUNK, compute_features, digest_features, probe_features
 from ventilator.data.tables import find_table, read_table
 from ventilator.errors import UserError
 from ventilator.files import digest_parts
@@ -95,7 +95,9 @@ class Dataset:
             map_in_threads(fill, self._list_chunks(), threads)
             return {"features": features}
 
-        return load_cached(self._locate_cache(window, names, probe), ["features"], compute)["features"]
+        return load_cached(self._locate_cache(window, names, probe, digest_features()), ["features"], compute)[
+            "features"
+        ]
 
     def load_recovery(self, threads: int = 1, advance: Advance = ignore_progress) -> Recovery:
         """Without a model, and blind: training breaths go through it exactly as test breaths do."""

@@ -6,7 +6,7 @@ from ventilator.data.tables import write_csv
 from ventilator.errors import UserError
 from ventilator.files import digest_file, lock_folder, write_json
 from ventilator.runs.dataset import Dataset
-from ventilator.runs.folder import OUT_OF_FOLD, TEST, Run
+from ventilator.runs.folder import OUT_OF_FOLD, REPORT, TEST, Run
 from ventilator.runs.predictions import Method, Predictions, combine, concatenate, make_submission
 from ventilator.runs.scoring import score_out_of_fold
 
@@ -50,5 +50,7 @@ def write_results(
         **notes,
         "files": {path.name: digest_file(path) for path in written},
     }
+    if metrics != run.read_metrics():
+        (run.folder / REPORT).unlink(missing_ok=True)  # it shows the old scores
     write_json(run.metrics_path, metrics)
     return metrics

@@ -1,5 +1,6 @@
 """A run's folder: what it was made from, its jobs, and whether its results are current."""
 
+import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -18,7 +19,7 @@ from ventilator.settings import Settings, load_settings, resolve_settings
 FORMAT_VERSION = 1
 NETWORK, FILLER, HISTORY = "network.safetensors", "filler.safetensors", "history.json"
 OUT_OF_FOLD, TEST = "oof.parquet", "test.parquet"
-DONE, LEDGER = "done.json", "submissions.json"
+DONE, LEDGER, REPORT = "done.json", "submissions.json", "report.html"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Job:
     run_folder: Path
     fold: int
     seed: int
+    origin: str  # a digest of the settings, data, fold and seed, which its weights and its receipt carry
 
     @property
     def label(self) -> str:
@@ -48,7 +50,7 @@ class Job:
             whole = all(digest_file(self.folder / name) == digest for name, digest in receipt["files"].items())
         except (FileNotFoundError, UserError):
             return None
-        return receipt if whole else None
+        return receipt if whole and receipt["origin"] == self.origin else None
 
 
 class Member(NamedTuple):
@@ -90,8 +92,16 @@ class Run:
         settings = self.settings
         seeds = range(settings.seed, settings.seed + settings.seeds)
         return [
-            Job(self.folder, fold, seed) for fold in range(1 if settings.all_data else settings.folds) for seed in seeds
+            Job(self.folder, fold, seed, digest_parts(repr((self.identity, fold, seed))))
+            for fold in range(1 if settings.all_data else settings.folds)
+            for seed in seeds
         ]
+
+    @property
+    def identity(self) -> str:
+        """The same for every copy of this run, whatever has been trained."""
+        parts = [self.config.get(key) for key in ("settings", "folds_digest", "sources")]
+        return digest_parts(json.dumps([*parts, self.data.train_digest, self.data.test_digest], sort_keys=True))
 
     @property
     def has_started(self) -> bool:
@@ -172,10 +182,10 @@ class Run:
         for name, digest in metrics["files"].items():
             if not (self.folder / name).exists() or digest_file(self.folder / name) != digest:
                 return f"{self.folder / name} is not what the ensemble wrote. {again}"
-        for member in self.members:
-            original = self.folder.parent / member.run.name
-            if is_run(original) and not Run(original).has_stamp(member.run.compute_stamp()):
-                return f"Run {original.name} has changed since blend {self.name} was made. Blend them again."
+        for member, _ in self.members:
+            original = Run(folder) if is_run(folder := self.folder.parent / member.name) else None
+            if original and original.identity == member.identity and not original.has_stamp(member.compute_stamp()):
+                return f"Run {member.name} has changed since blend {self.name} was made. Blend them again."
         return None
 
     def require_current(self) -> dict[str, Any]:

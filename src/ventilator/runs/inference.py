@@ -10,6 +10,7 @@ from torch import Tensor
 from ventilator.data.breaths import Breaths
 from ventilator.data.features import compute_features
 from ventilator.data.grid import to_pressure
+from ventilator.errors import UserError
 from ventilator.models.gaps import GapFiller, Recovered, pin_down
 from ventilator.models.network import Network
 from ventilator.rig.recovery import RECOVERY_STEPS, Guess, Recovery, recover_pressures
@@ -97,7 +98,7 @@ def _close_the_loop(
             breaths, chosen[active], Guess(filled[0, active], filled[1, active], recovery.level[active])
         )
         gained = (found.level >= 0).sum(axis=1) > (recovery.level[active] >= 0).sum(axis=1)
-        for name, array in recovery.to_arrays().items():
+        for name, array in vars(recovery).items():
             array[active[gained]] = getattr(found, name)[gained]
         active = keep_unfinished(active[gained])
         filled[:, active] = fill(recovery, active)
@@ -133,9 +134,16 @@ def load_predictor(run: Run, job: Job, device: str) -> Predictor:
     def load(name: str) -> tuple[Network, bool]:
         tensors, notes = load_tensors(job.folder / name)
         network = build_network(run, fills_gaps=name == FILLER)
-        network.load_state_dict(tensors)
+        try:
+            network.load_state_dict(tensors)
+        except RuntimeError:
+            raise UserError(
+                f"The code of backbone {run.settings.backbone} no longer fits {job.folder / name}."
+            ) from None
         return network.to(device).eval(), notes["on_grid"]
 
+    if device.startswith("cuda"):
+        torch.backends.cudnn.allow_tf32 = False  # or its LSTM rounds float32 to 10 bits
     network, on_grid = load(NETWORK)
     filler = load(FILLER)[0] if (job.folder / FILLER).exists() else None
     return Predictor(network, filler, run.settings.features, run.window, on_grid)

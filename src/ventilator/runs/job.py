@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ventilator.data.grid import is_on_grid
 from ventilator.errors import OutOfTime, UserError
-from ventilator.files import digest_file, lock_folder, write_json
+from ventilator.files import digest_file, lock_folder, read_json, write_json
 from ventilator.models.gaps import Recovered
 from ventilator.rig.recovery import Recovery
 from ventilator.runs.dataset import Dataset
@@ -60,6 +60,7 @@ class _Work:
         prepare_cpu(self.settings.threads)
         self.data = Dataset(task.input_folder, task.cache)
         self.run.require_same_data(self.data.record)
+        self.run.require_same_features()  # a queued job imports the code as it is when its turn comes
         held_out = (self.run.read_folds(self.data) == self.job.fold) & self.run.has_cv
         # Breath numbers, in the data set's shared order.
         self.training, self.validation = np.flatnonzero(~held_out), np.flatnonzero(held_out)
@@ -67,8 +68,7 @@ class _Work:
 
     def complete(self) -> None:
         folder = self.job.folder
-        for leftover in folder.glob(".*.tmp"):
-            leftover.unlink()
+        self._delete_damaged_files()
         self._train(NETWORK, self.settings.steps)
         if self._recovery is not None:
             self._train(FILLER, self.settings.count_filler_steps())
@@ -86,14 +86,23 @@ class _Work:
             time.monotonic() - began + sum(history[-1]["seconds"] for history in self.job.read_histories().values())
         )
         receipt = {"files": {name: digest_file(folder / name) for name in names}, "seconds": seconds}
-        write_json(folder / DONE, receipt | {"device": self.device})
+        write_json(folder / DONE, receipt | {"device": self.device, "origin": self.job.origin})
+
+    def _delete_damaged_files(self) -> None:
+        for leftover in self.job.folder.glob(".*.tmp"):
+            leftover.unlink()
+        with suppress(FileNotFoundError, UserError):
+            for name, digest in read_json(self.job.folder / DONE)["files"].items():
+                if (path := self.job.folder / name).exists() and digest_file(path) != digest:
+                    path.unlink()
+        (self.job.folder / DONE).unlink(missing_ok=True)
 
     def _train(self, name: str, steps: int) -> None:
-        """Weights that are there and readable are kept."""
+        """Weights that are there, readable and this job's own are kept."""
         path, fills_gaps = self.job.folder / name, name == FILLER
         with suppress(FileNotFoundError, UserError):
-            load_tensors(path)
-            return
+            if load_tensors(path)[1]["origin"] == self.job.origin:
+                return
         seed = int(np.random.SeedSequence([self.job.seed, self.job.fold, fills_gaps]).generate_state(1)[0])
         torch.manual_seed(seed)
         network = build_network(self.run, fills_gaps).to(self.device)
@@ -113,7 +122,7 @@ class _Work:
         )
         history = train_network(network, examples, self.settings, steps, seed, watch)
         write_json(self.job.folder / HISTORY, self.job.read_histories() | {path.stem: history})
-        save_tensors(path, network.state_dict(), {"on_grid": self._on_grid})
+        save_tensors(path, network.state_dict(), {"on_grid": self._on_grid, "origin": self.job.origin})
         delete_checkpoints(path.with_suffix(""))
 
     @cached_property

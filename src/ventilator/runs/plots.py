@@ -8,7 +8,7 @@ from matplotlib.ticker import FormatStrFormatter
 
 from ventilator.data.breaths import Breaths
 from ventilator.runs.folder import Job
-from ventilator.runs.predictions import Predictions, Source
+from ventilator.runs.predictions import Predictions, is_recovered
 from ventilator.runs.scoring import Errors
 
 BLUE, ORANGE, GREEN, GREY = "#2166ac", "#d6600a", "#1b9e5a", "#9aa0a6"
@@ -63,7 +63,7 @@ def plot_breaths(train: Breaths, predictions: Predictions, errors: Errors, chose
         places = np.flatnonzero(errors.breath == breath)
         rows, predicted = train.scored_rows[places], predictions.select(places)
         time, final = train.time_step[rows], predicted.finish()
-        recovered = predicted.source >= Source.RECOVERED_WITH_MODEL
+        recovered = is_recovered(predicted.source)
         panel.plot(time, train.pressure[rows], color="black", lw=1, label="true pressure")
         panel.plot(time, predicted.network, color=BLUE, lw=1, label="network alone")
         if errors.source.any():

@@ -29,6 +29,10 @@ class Source(IntEnum):
     RECOVERED = 3
 
 
+def is_recovered(source: np.ndarray) -> np.ndarray:
+    return source >= Source.RECOVERED_WITH_MODEL
+
+
 @dataclass(frozen=True)
 class Predictions:
     id: np.ndarray
@@ -37,11 +41,8 @@ class Predictions:
     source: np.ndarray
     on_grid: np.ndarray  # whether the model's training labels lay on the grid
 
-    def get_columns(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def select(self, rows: np.ndarray) -> "Predictions":
-        return Predictions(*(column[rows] for column in self.get_columns().values()))
+        return Predictions(*(column[rows] for column in vars(self).values()))
 
     def align(self, ids: np.ndarray) -> "Predictions":
         """Join on the ids: positions are never trusted."""
@@ -62,7 +63,7 @@ class Predictions:
 
     def save(self, path: Path) -> None:
         with write_atomically(path) as temporary:
-            pyarrow.parquet.write_table(pa.table(self.get_columns()), temporary, use_dictionary=False)
+            pyarrow.parquet.write_table(pa.table(vars(self)), temporary, use_dictionary=False)
 
     @staticmethod
     def load(path: Path) -> "Predictions":
@@ -72,7 +73,7 @@ class Predictions:
 
 
 def concatenate(parts: Sequence[Predictions]) -> Predictions:
-    return Predictions(*map(np.concatenate, zip(*(part.get_columns().values() for part in parts), strict=True)))
+    return Predictions(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def combine(members: Sequence[Predictions], method: Method, weights: np.ndarray | None = None) -> Predictions:
@@ -87,9 +88,12 @@ def combine(members: Sequence[Predictions], method: Method, weights: np.ndarray 
         return np.asarray(np.median(values, axis=0) if method == "median" else values.mean(axis=0))
 
     pressures, sources = np.stack([m.pressure for m in members]), np.stack([m.source for m in members])
-    source = sources.max(axis=0)
-    pressure = np.take_along_axis(pressures, sources.argmax(axis=0)[None], axis=0)[0]
-    pressure = np.where(source >= Source.RECOVERED_WITH_MODEL, pressure, average(pressures))
+    recovered = is_recovered(sources)
+    highest = np.where(recovered, pressures, -np.inf).max(axis=0)
+    # Members' flukes would add up, so a row on which they differ does not count as recovered.
+    agreed = np.where(recovered, pressures, np.inf).min(axis=0) == highest
+    pressure = np.where(agreed, highest, average(pressures))
+    source = np.where(agreed, sources.max(axis=0), sources.max(axis=0).clip(max=np.int8(Source.GAP_FILLER)))
     network, on_grid = average(np.stack([m.network for m in members])), np.all([m.on_grid for m in members], axis=0)
     return Predictions(members[0].id, network, pressure, source, on_grid)
 

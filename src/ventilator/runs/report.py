@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ventilator.files import write_bytes
 from ventilator.runs import plots
 from ventilator.runs.dataset import Dataset
-from ventilator.runs.folder import OUT_OF_FOLD, Run
+from ventilator.runs.folder import OUT_OF_FOLD, REPORT, Run
 from ventilator.runs.predictions import Predictions, Source
 from ventilator.runs.scoring import measure_errors
 
@@ -50,8 +50,8 @@ def write_report(run: Run, data: Dataset) -> Path:
     parts += _show_learning(run, "Learning curves")
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
     page = f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n' + "\n".join(parts) + "\n</html>\n"
-    write_bytes(run.folder / "report.html", page.encode())
-    return run.folder / "report.html"
+    write_bytes(run.folder / REPORT, page.encode())
+    return run.folder / REPORT
 
 
 def _describe_errors(run: Run, data: Dataset) -> Iterator[str]:

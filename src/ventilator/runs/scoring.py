@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ventilator.data.breaths import Breaths
-from ventilator.runs.predictions import Predictions, Source
+from ventilator.runs.predictions import Predictions, Source, is_recovered
 
 WRONG_BY = 0.035  # cmH2O: half a level
 RESAMPLES = 1000
@@ -23,7 +23,7 @@ class Errors:
 
     def summarise(self, rows: np.ndarray | slice = slice(None)) -> dict[str, Any]:
         final, source = self.final[rows], self.source[rows]
-        recovered = source >= Source.RECOVERED_WITH_MODEL
+        recovered = is_recovered(source)
         return {
             "rows": len(final),
             "mae": float(final.mean()),

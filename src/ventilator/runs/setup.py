@@ -86,8 +86,8 @@ def _read_request(run: Run) -> Request:
     return Request(saved["preset"], saved["overrides"], saved["fold_file"] and Path(saved["fold_file"]))
 
 
-def name_run(plan: Plan, data: Dataset) -> str:
-    """For a user who gives no name. Simulated runs never share one with real runs."""
+def _name_run(plan: Plan, data: Dataset) -> str:
+    """Simulated runs never share one with real runs."""
     overrides, settings = plan.request.overrides, plan.settings
     parts = {
         "simulated": data.record.simulated,
@@ -99,6 +99,16 @@ def name_run(plan: Plan, data: Dataset) -> str:
     return "-".join(part for part, applies in parts.items() if applies)
 
 
+def open_unnamed_run(workspace: Workspace, data: Dataset, request: Request, has_gpu: bool) -> Run:
+    """Whoever names no run asks for the whole plan, not for whatever an earlier run of that name was given."""
+    plan = plan_run(workspace, data, request, has_gpu)
+    name = _name_run(plan, data)
+    if is_run(workspace.locate_run(name)):
+        wanted = {key: value for key, value in asdict(plan.settings).items() if key != "threads"}
+        _require_unchanged(workspace.open_run(name), data, Request(plan.preset, wanted, plan.fold_path))
+    return prepare_run(workspace, name, data, request, has_gpu, start=True)
+
+
 def prepare_run(workspace: Workspace, name: str, data: Dataset, request: Request, has_gpu: bool, start: bool) -> Run:
     """Until training starts, later requests add to earlier ones. From then on they must agree with the run."""
     folder = workspace.locate_run(name)
@@ -107,6 +117,8 @@ def prepare_run(workspace: Workspace, name: str, data: Dataset, request: Request
         if run and run.has_started:
             _require_unchanged(run, data, request)
             return run
+        if any(folder.glob("fold*/seed*")):
+            raise UserError(f"{folder} holds trained folds but no config.json. Restore it, or choose another --name.")
         if run:
             earlier = _read_request(run)
             overrides = {**earlier.overrides, **request.overrides}
@@ -177,4 +189,7 @@ def _require_unchanged(run: Run, data: Dataset, request: Request) -> None:
     if request.fold_file and not np.array_equal(folds, read_folds(request.fold_file, data.train.breath_id)):
         changes.append(f"other folds than {request.fold_file}")
     if changes:
-        raise UserError(f"Run {run.name} began with {'; '.join(changes)}. Start a new run with another --name.")
+        raise UserError(
+            f"Run {run.name} began with {'; '.join(changes)}. Start a new run with another --name, "
+            "or give this one's --name and no settings to carry on."
+        )

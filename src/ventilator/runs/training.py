@@ -16,6 +16,7 @@ from ventilator.training.devices import prepare_cpu
 from ventilator.training.examples import Examples
 from ventilator.training.loop import train_network
 
+RETRAINING = "retraining.json"  # the jobs of a forced command that has yet to succeed
 TRIAL_STEPS = 4
 PREDICTION_PASSES = 1.2  # per breath, in training passes: a few forward passes, each a third of one
 
@@ -34,9 +35,9 @@ def select_jobs(run: Run, folds: Sequence[int], force: bool) -> list[Job]:
 
 def _discard_once(run: Run, jobs: Sequence[Job]) -> None:
     """Repeating a forced command that was interrupted carries on; it does not discard again."""
-    marker, labels = run.folder / ".retraining", [job.label for job in jobs]
+    marker, labels = run.folder / RETRAINING, [job.label for job in jobs]
     with lock_folder(run.folder), ExitStack() as locks:
-        if marker.exists() and read_json(marker) == labels and not all(job.read_receipt() for job in jobs):
+        if marker.exists() and read_json(marker) == labels:
             return
         for job in jobs:
             locks.enter_context(lock_folder(job.folder, LOCK_PATIENCE))
@@ -46,8 +47,22 @@ def _discard_once(run: Run, jobs: Sequence[Job]) -> None:
         write_json(marker, labels)
 
 
+def end_retraining(run: Run) -> None:
+    with lock_folder(run.folder):
+        forced = read_json(marker) if (marker := run.folder / RETRAINING).exists() else []
+        if all(job.read_receipt() for job in run.jobs if job.label in forced):
+            marker.unlink(missing_ok=True)
+
+
 def estimate_job_seconds(run: Run, device: str) -> float:
     """From a few steps on random numbers."""
+    try:
+        return _time_job(run, device)
+    finally:
+        torch.cuda.empty_cache()  # the workers need that memory
+
+
+def _time_job(run: Run, device: str) -> float:
     settings = run.settings
     prepare_cpu(settings.threads)
     count = min(settings.batch_size, run.data.train_breaths)

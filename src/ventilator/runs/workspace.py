@@ -63,8 +63,11 @@ class Workspace:
         with lock_folder(target):
             if not is_run(target):
                 copy_run(source, target)
-            elif Run(target).config != original.config:
+            elif Run(target).identity != original.identity:
                 raise UserError(f"{target} holds another run than {source}. Choose another --name.")
+        for use in original.config.get("sources", ()):  # the runs that it learns from
+            if is_run(teacher := source.parent / getattr(original.settings, use)):
+                self.adopt_run(teacher, teacher.name)
 
 
 def copy_run(source: Path, target: Path) -> None:

@@ -1,5 +1,7 @@
 """`ventilator ensemble`."""
 
+from typing import Any
+
 from ventilator.errors import UserError
 from ventilator.runs.blending import create_blend, ensemble_blend
 from ventilator.runs.dataset import Dataset
@@ -21,7 +23,9 @@ def main(options: Ensemble) -> None:
         run = workspace.open_run(options.runs[0] if options.runs else options.name)
         data = workspace.open_data_of(run, options.input)
         if run.is_blend:
-            run = ensemble_blend(run, data, options.method or "weights", options.recover)
+            earlier: Any = run.read_metrics().get("method", "weights") if run.members[0].weight is None else "weights"
+            run = ensemble_blend(run, data, options.method or earlier, options.recover)
+            run.require_current()
         elif options.method == "weights":
             raise UserError("Weights are for blending runs. Folds and seeds take --method median or mean.")
         else:
@@ -39,6 +43,8 @@ def _blend(workspace: Workspace, options: Ensemble) -> Run:
     for member in members:
         member.require_same_data(data.record)
         _refresh(member, data)
+        if options.recover and not member.read_metrics().get("recover", True):
+            say(f"Note: {member.name} was last ensembled with --no-recover, and joins the blend without recovery.")
     return create_blend(workspace.locate_run(options.name), members, data, options.method or "weights", options.recover)
 
 

@@ -3,7 +3,7 @@
 from ventilator.data.breaths import read_breaths
 from ventilator.data.tables import write_csv
 from ventilator.runs.predicting import Ensemble
-from ventilator.runs.predictions import Source, make_submission
+from ventilator.runs.predictions import is_recovered, make_submission
 from ventilator.runs.workspace import Workspace
 from ventilator.stages.console import Progress, say
 from ventilator.stages.options import Predict
@@ -22,7 +22,7 @@ def main(options: Predict) -> None:
         predictions = ensemble.predict(breaths, progress.advance)
     write_csv(options.out, make_submission(breaths, predictions))
     if ensemble.recovers:
-        recovered = (predictions.source >= Source.RECOVERED_WITH_MODEL).sum()
+        recovered = is_recovered(predictions.source).sum()
         say(f"Recovered {recovered:,} of {len(predictions.id):,} scored rows.")
     if run.data.simulated:
         say(f"Note: run {run.name} was trained on simulated breaths.")

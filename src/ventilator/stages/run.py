@@ -2,6 +2,7 @@
 
 from ventilator.runs.ensembling import ensemble_run
 from ventilator.runs.report import write_report
+from ventilator.runs.training import end_retraining
 from ventilator.runs.workspace import DEFAULT_INPUT
 from ventilator.stages import download, submit
 from ventilator.stages.console import say
@@ -16,6 +17,9 @@ def main(options: Pipeline) -> None:
     run, data, finished = train(options, needs_real_data=options.submit)
     if not finished:
         return
+    if not all(job.read_receipt() for job in run.jobs):
+        say(f"Other folds are still to train. Carry on with: run --name {run.name}")
+        return
     ensemble_run(run, data, options.method, recover=True)
     report = write_report(run, data)
     say_results(run)
@@ -24,3 +28,4 @@ def main(options: Pipeline) -> None:
         say(SIMULATED)
     if options.submit:
         submit.main(Submit(root=options.root, name=run.name, input=data.folder))
+    end_retraining(run)

@@ -8,6 +8,7 @@ import joblib
 from ventilator.data.breaths import Breaths, describe_odd_lengths
 from ventilator.data.tables import find_table
 from ventilator.errors import UserError
+from ventilator.files import lock_folder
 from ventilator.rig.simulated import write_simulated
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import Run, is_run
@@ -15,7 +16,7 @@ from ventilator.runs.setup import Plan, Request, plan_run, prepare_run, read_pla
 from ventilator.runs.workspace import DEFAULT_INPUT, Workspace
 from ventilator.settings import LARGE_SIZE, Settings
 from ventilator.stages.console import Progress, say
-from ventilator.stages.options import Setup
+from ventilator.stages.options import Setup, Train
 
 DEMO_BREATHS = (1500, 500)
 SIMULATED = (
@@ -37,8 +38,9 @@ def open_data(options: Setup) -> Dataset:
     elif options.input or any(DEFAULT_INPUT.glob("[!.]*")):
         data = Dataset(options.input or DEFAULT_INPUT, workspace.cache)
     else:
-        if not find_table(workspace.demo_input, "train"):
-            write_simulated(workspace.demo_input, *DEMO_BREATHS, seed=0)
+        with lock_folder(workspace.cache):
+            if not find_table(workspace.demo_input, "train"):
+                write_simulated(workspace.demo_input, *DEMO_BREATHS, seed=0)
         data = Dataset(workspace.demo_input, workspace.cache)
     if data.record.simulated:
         say(SIMULATED)
@@ -57,6 +59,8 @@ def expects_gpu(options: Setup, data: Dataset) -> bool:
     """Only the default preset for large data asks, and asking means importing torch."""
     if options.preset or len(data.train) < LARGE_SIZE:
         return False
+    if isinstance(options, Train) and options.executor == "slurm":  # only --device cuda asks Slurm for a GPU
+        return options.device.startswith("cuda")
     from ventilator.training.devices import choose_device
 
     return (options.device if options.device != "auto" else choose_device("auto")).startswith("cuda")
@@ -76,6 +80,8 @@ def cache_features(data: Dataset, window: int, settings: Settings) -> tuple[int,
 
 
 def require_separate(out: Path, source: Path) -> None:
+    if out.is_dir():
+        raise UserError(f"--out {out} is a folder. Name a file.")
     if out.exists() and out.samefile(source):
         raise UserError(f"--out {out} is the input file. Choose another.")
 

@@ -30,7 +30,7 @@ def main(options: Submit) -> None:
     if entry.state == "error":
         raise UserError(f'Kaggle could not score it: "{entry.error}". Check that the input is the competition\'s own.')
     if entry.state == "pending":
-        say("It is not scored yet. Repeat the command to fetch the score; nothing is sent twice.")
+        say("It is not scored yet. Repeat the command, without --again, to fetch the score.")
     else:
         scores = f"public {entry.public_score or '-'}, private {entry.private_score or '-'}"
         say(f"Leaderboard: {scores}; CV {format_score(entry.cv_mae)}")

@@ -11,8 +11,8 @@ from ventilator.errors import UserError
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import FILLER, Run
 from ventilator.runs.job import Task
-from ventilator.runs.setup import name_run, plan_run, prepare_run
-from ventilator.runs.training import estimate_job_seconds, select_jobs
+from ventilator.runs.setup import open_unnamed_run, prepare_run
+from ventilator.runs.training import end_retraining, estimate_job_seconds, select_jobs
 from ventilator.runs.workspace import Workspace
 from ventilator.stages.console import Progress, format_duration, say
 from ventilator.stages.options import Train
@@ -26,6 +26,7 @@ LONG_RUN = 100_000  # breaths through a network; shorter runs are over before an
 def main(options: Train) -> None:
     run, _, finished = train(options)
     if finished:
+        end_retraining(run)
         say(f"Trained. Next: ensemble --name {run.name}")
 
 
@@ -35,6 +36,8 @@ def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, 
         options.max_hours is None or options.max_hours > 0
     ):
         raise UserError("--workers and --max-hours must be more than 0.")
+    if options.slurm if options.executor == "local" else options.workers:
+        raise UserError("--slurm goes with --executor slurm, and --workers without it.")
     deadline = time.time() + 3600 * (options.max_hours or math.inf)
     # A cluster's login node need not have the device that its jobs will use.
     device = options.device if options.executor == "slurm" else choose_device(options.device)
@@ -80,8 +83,9 @@ def _open_run(options: Train) -> tuple[Run, Dataset]:
         options = replace(options, name=name)
     data = open_data(options)
     has_gpu = expects_gpu(options, data)
-    name = options.name if options.name is not None else name_run(plan_run(workspace, data, request, has_gpu), data)
-    return prepare_run(workspace, name, data, request, has_gpu, start=True), data
+    if options.name is None:
+        return open_unnamed_run(workspace, data, request, has_gpu), data
+    return prepare_run(workspace, options.name, data, request, has_gpu, start=True), data
 
 
 def _execute(tasks: Sequence[Task], run: Run, device: str, options: Train) -> list[Outcome]:

@@ -1,5 +1,6 @@
 """Running a list of tasks on a Slurm cluster, through submitit."""
 
+import getpass
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from ventilator.errors import UserError
 from ventilator.training.devices import choose_device
 from ventilator.training.executors import Outcome, Task, Tick, attempt
 
-POLL_SECONDS = 5
+POLL_SECONDS, LONGEST_SILENCE = 5, 900
 SLURM_DEFAULTS = {"time": 720, "job_name": "ventilator"}  # minutes
 SLURM_REQUEUES = 100
 
@@ -26,6 +27,8 @@ def parse_parameters(assignments: Sequence[str]) -> dict[str, Any]:
         if not value:
             raise UserError(f"--slurm takes name=value, such as partition=gpu, not {assignment!r}.")
         parameters[name.replace("-", "_")] = int(value) if value.isdecimal() else value
+    if not isinstance(parameters.get("time", 0), int):  # sbatch would take 10:00:00, but submitit could not requeue
+        raise UserError("--slurm time= takes whole minutes, such as time=600.")
     return parameters
 
 
@@ -46,15 +49,13 @@ def run_on_slurm(
     try:
         try:
             executor = submitit.SlurmExecutor(logs, max_num_timeout=SLURM_REQUEUES)
-            resources = {"cpus_per_task": threads} | ({"gpus_per_node": 1} if device == "cuda" else {})
+            resources = {"cpus_per_task": threads} | ({"gpus_per_node": 1} if device.startswith("cuda") else {})
             executor.update_parameters(**{**SLURM_DEFAULTS, **resources, **parameters})
             for task in tasks:
                 jobs.append(executor.submit(_SlurmAttempt(), task, device))
         except (RuntimeError, ValueError, TypeError) as error:
             raise UserError(f"Slurm did not take the jobs: {error}") from error
-        while _is_any_queued([job.job_id for job in jobs]):
-            tick()
-            time.sleep(POLL_SECONDS)
+        _wait_for([job.job_id for job in jobs], tick)
     except BaseException:
         for job in jobs:
             job.cancel(check=False)
@@ -62,12 +63,20 @@ def run_on_slurm(
     return [_read_slurm_outcome(job) for job in jobs]
 
 
-def _is_any_queued(job_ids: Sequence[str]) -> bool:
-    """From squeue, which every cluster has; submitit asks sacct, which needs accounting."""
-    listing = subprocess.run(
-        ["squeue", "--me", "--noheader", "--format=%A"], capture_output=True, text=True, check=False
-    )
-    return listing.returncode != 0 or bool(set(listing.stdout.split()) & set(job_ids))
+def _wait_for(job_ids: Sequence[str], tick: Tick) -> None:
+    """Asks squeue, which every cluster has; submitit asks sacct, which needs accounting."""
+    command = ["squeue", "--all", "--user", getpass.getuser(), "--noheader", "--format=%A"]
+    last_answer = time.monotonic()
+    while True:
+        listing = subprocess.run(command, capture_output=True, text=True, check=False)
+        if listing.returncode == 0:
+            last_answer = time.monotonic()
+            if set(job_ids).isdisjoint(listing.stdout.split()):
+                return
+        elif time.monotonic() - last_answer > LONGEST_SILENCE:
+            raise UserError(f"squeue keeps failing ({listing.stderr.strip()}). The same command carries on.")
+        tick()
+        time.sleep(POLL_SECONDS)
 
 
 def _read_slurm_outcome(job: Any) -> Outcome:
