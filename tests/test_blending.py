@@ -11,7 +11,9 @@ from ventilator.runs.blending import _cross_fit, fit_weights
 from ventilator.runs.folder import Run
 from ventilator.runs.job import Task
 from ventilator.runs.predictions import Predictions
+from ventilator.runs.report import write_report
 from ventilator.runs.scoring import compare_errors
+from ventilator.runs.workspace import Workspace
 from ventilator.training import examples
 
 
@@ -97,11 +99,10 @@ def test_a_retrained_fold_makes_ensembles_stale(data, root, two_runs, monkeypatc
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(root):
-    config = root / "outputs/base/config.json"
-    config.write_text(config.read_text().replace('"wavelet": "db1"', '"wavelet": "<script>x</script>"'))
-    succeed("report")
-    page = (root / "outputs/base/report.html").read_text()
+    (root / "outputs/base").rename(root / "outputs/<script>")
+    run = Run(root / "outputs/<script>")
+    page = write_report(run, Workspace(root).open_data_of(run, None)).read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
     assert re.findall(r'src="([a-z]+)', page) == ["data"] * 4
-    assert f"{read_json('outputs/base/metrics.json')['cv']['mae']:.4f}" in page
+    assert f"{run.read_metrics()['cv']['mae']:.4f}" in page

@@ -69,7 +69,7 @@ def test_the_whole_trip(ask, kaggle, data, root):
         ("DownloadDataFiles", "hang", ["silent for 1 s"]),
         ("files.zip", (200, b"<html>"), ["corrupt"]),
         ("files.zip", "flip", ["corrupt", "CRC"]),
-        ("files.zip", ["cut", (503, b"")], ["503", "Repeat"]),
+        ("files.zip", (503, b""), ["503", "Repeat"]),
     ],
 )
 def test_a_failed_download_says_why_and_leaves_nothing(ask, kaggle, root, call, reply, parts):
@@ -79,6 +79,12 @@ def test_a_failed_download_says_why_and_leaves_nothing(ask, kaggle, root, call, 
     output = ask(1, "download", "--timeout", 1)
     assert all(part in output for part in parts), output
     assert [path.name for path in (root / "input").iterdir()] == [".lock"]
+
+
+def test_a_download_that_breaks_off_is_tried_again(ask, kaggle, data, root):
+    kaggle.replies["files.zip"] = ["cut", kaggle.replies["files.zip"]]
+    ask(0, "download")
+    assert (root / "input/train.csv").read_bytes() == (data / "train.csv").read_bytes()
 
 
 def test_download_never_replaces_a_file(ask, root):

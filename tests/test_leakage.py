@@ -1,6 +1,13 @@
 import numpy as np
 import pandas as pd
 from helpers import TINY, edit_data, fail, snapshot, succeed
+from safetensors.numpy import load, save
+
+
+def read_results(folder):
+    """A job's predictions and weights, without the header that names its run."""
+    weights = snapshot(folder, "*.safetensors")
+    return snapshot(folder, "*.parquet") | {name: save(load(content)) for name, content in weights.items()}
 
 
 def test_a_folds_labels_reach_neither_its_models_nor_its_predictions(data, root):
@@ -19,8 +26,7 @@ def test_a_folds_labels_reach_neither_its_models_nor_its_predictions(data, root)
         succeed("train", "--input", folder, "--name", f"{name}2", *TINY, *sources)
 
     def results(name, fold):
-        folder = root / f"outputs/{name}/fold{fold}"
-        return snapshot(folder, "*.safetensors") | snapshot(folder, "*.parquet")
+        return read_results(root / f"outputs/{name}/fold{fold}")
 
     for suffix in ("", "2"):
         assert len(results(f"base{suffix}", 0)) == 4
@@ -31,7 +37,7 @@ def test_a_folds_labels_reach_neither_its_models_nor_its_predictions(data, root)
 def test_the_plain_network_never_sees_what_was_recovered(data, root):
     def train(name, *options):
         succeed("train", "--input", data, "--name", name, *TINY, "--fold", 0, *options)
-        return snapshot(root / f"outputs/{name}/fold0/seed0")
+        return read_results(root / f"outputs/{name}/fold0/seed0")
 
     alone, learning = train("alone", "--no-recover"), train("learning", "--learn-recovered")
     plain, taught = train("plain", "--no-learn-recovered"), train("taught", "--no-recover", "--pseudo-labels", "base")

@@ -52,7 +52,7 @@ class Settings:
     weight_decay: float = _setting(0.15, "On the weight matrices.", 0, 1e3)
     extra_targets: float = _setting(2.0, "Weight of the loss on pressure changes at lags 1 to 4.", 0, 1e3)
     mixup: float = _setting(0.0, "Chance that a breath is averaged with another.", 0, 1)
-    filler_steps: float = _setting(1.0, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
+    filler_steps: float = _setting(0.75, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
     learn_recovered: bool = _setting(False, "Train the gap filler on recovered test and validation rows too.")
     threads: int = _setting(0, "CPU threads per model; 0 shares the cores among the models.", 0, 1024)
 
@@ -80,7 +80,7 @@ class Settings:
 PRESETS = {
     "demo": Settings(steps=400),
     "quick": Settings(),
-    "laptop": Settings(steps=25_000, width=96, batch_size=64, learning_rate=0.008, weight_decay=0.04, filler_steps=0.6),
+    "laptop": Settings(steps=22_000, width=96, batch_size=64, learning_rate=0.008, weight_decay=0.04),
     "gold": Settings(
         steps=60_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.003, weight_decay=0.04,
         mixup=0.4, filler_steps=0.5,

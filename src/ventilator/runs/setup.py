@@ -164,12 +164,9 @@ def _require_safe_source(source: Run, use: str, data: Dataset, plan: Plan) -> Ru
             differing.append("extra_targets")
         if differing:
             raise UserError(f"{option}: its network differs in {', '.join(map(to_option, differing))}.")
-    same_split = (source.data.train_digest, source.config["folds_digest"], source.has_cv) == (
-        data.record.train_digest,
-        digest_parts(plan.folds),
-        True,
-    )
-    is_pretraining = source.data.simulated and not data.record.simulated
+    same_data = source.data.train_digest == data.record.train_digest
+    same_split = same_data and source.has_cv and source.config["folds_digest"] == digest_parts(plan.folds)
+    is_pretraining = not same_data and source.data.simulated and not data.record.simulated
     if not (plan.settings.all_data or same_split or is_pretraining):
         raise UserError(f"{option} would leak: it was not trained on the same data with the same folds held out.")
     return source
