@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import requests
-from urllib3.util import Retry
+import urllib3
 
 from ventilator.errors import UserError
 
@@ -81,7 +81,7 @@ def connect(timeout: float) -> Iterator[Client]:
     send = requests.adapters.HTTPAdapter.send
 
     def send_once(adapter: Any, request: Any, **options: Any) -> Any:
-        adapter.max_retries = Retry(0, read=False)  # the client would resend an upload whose stream is spent
+        adapter.max_retries = urllib3.Retry(0, read=False)  # the client would resend an upload whose stream is spent
         return send(adapter, request, **options | {"timeout": timeout})
 
     # VERBOSE makes the client print the Authorization header.
@@ -101,12 +101,12 @@ def connect(timeout: float) -> Iterator[Client]:
                 raise Refusal(f"No usable Kaggle credentials were found. {CREDENTIALS}") from None
             printed.truncate(printed.seek(0))
             yield Client(api, printed)
-        except requests.RequestException as error:
+        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:  # or a garbled reply
             raise _explain(error, api, timeout) from None
 
 
 def _explain(error: Any, api: Any, timeout: float) -> UserError:
-    if (response := error.response) is None:
+    if (response := getattr(error, "response", None)) is None:
         problem = f"was silent for {timeout:g} s" if "timed out" in str(error) else "could not be reached, or broke off"
         return UserError(f"Kaggle {problem} ({type(error).__name__}). Check the connection, then repeat the command.")
     try:
