@@ -16,7 +16,7 @@ from ventilator.training.devices import prepare_cpu
 from ventilator.training.loop import fit_scaling, measure_mae, train_network
 
 RIVAL_SECONDS = 240
-NINTH_PLACE_RATES = (1e-3, 2e-3, 5e-3)
+NINTH_PLACE_RATES = (2e-3, 5e-3, 1e-2)
 LADDER = (30, 40, 50, 65, 80, 100, 125, 160, 200, 250, 320)  # steps
 SHORT_RUN = {"batch_size": 16, "learning_rate": 0.015}
 SEEDS = (0, 1, 2)
