@@ -127,7 +127,8 @@ def _check_values(table: Table) -> None:
 
 def describe_odd_lengths(breaths: Breaths) -> str | None:
     """A notice when a few breaths differ from the rest, as when a file was cut short."""
-    usual = int(np.bincount(breaths.lengths).argmax())
+    counts = np.bincount(breaths.lengths)
+    usual = np.flatnonzero(counts == counts.max())[-1]  # in a tie, the shorter breath is the one that was cut
     odd = np.flatnonzero(breaths.lengths != usual)
     if not len(odd):
         return None
