@@ -9,7 +9,10 @@ KEY = "dummy0key0that0must0never0show"
 
 
 class StandIn(ThreadingHTTPServer):
-    """`replies` maps a path's last part to (status, body), to "hang" or "cut", or to a list of those in turn."""
+    """`replies` maps a path's last part to (status, body), to "hang", or to a list of those in turn.
+
+    In a list, "cut" is the next reply, broken off halfway.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -45,16 +48,16 @@ class Handler(BaseHTTPRequestHandler):
         if reply == "hang":
             self.server.closing.wait(60)
             return
-        status, body = (200, b"PK") if reply == "cut" else reply
+        status, body = self.server.replies[name][0] if reply == "cut" else reply
         self.send_response(status)
         if status == 302:
             self.send_header("Location", f"{self.server.address}/files.zip")
         if isinstance(body, dict):
             body = json.dumps(body).encode()
             self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body) + 1000 * (reply == "cut")))
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[: len(body) // 2] if reply == "cut" else body)
 
     do_GET = do_POST = do_PUT = answer
 
