@@ -11,8 +11,8 @@ from ventilator.models.deepmc import PositionAttention, ScaleAttention
 from ventilator.models.hybrid import SelfAttention
 from ventilator.models.layers import StepConv
 from ventilator.models.network import Network
-from ventilator.models.registry import BACKBONES
 from ventilator.models.wavelets import decompose
+from ventilator.registry import BACKBONES
 from ventilator.settings import resolve_settings
 from ventilator.training.checkpoints import load_tensors, save_tensors
 from ventilator.training.examples import Examples

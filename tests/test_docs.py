@@ -31,7 +31,7 @@ def test_adding_a_feature_and_a_backbone(data, tmp_path):
     with (package / "data/features.py").open("a") as file:
         file.write(FEATURE)
     (package / "models/gru.py").write_text(BACKBONE)
-    registry, (line,) = package / "models/registry.py", re.findall(r'`("gru":.*?)`', GUIDE)
+    registry, (line,) = package / "registry.py", re.findall(r'`("gru":.*?)`', GUIDE)
     registry.write_text(registry.read_text().replace("BACKBONES = {", "BACKBONES = {" + line))
     options = ["--input", data, *TINY, "--backbone", "gru", "--features", "starter", "lung", "squared", "--no-recover"]
     subprocess.run([sys.executable, "-m", "ventilator", "train", *map(str, options)], cwd=tmp_path, check=True)
@@ -67,3 +67,12 @@ def test_the_docs_name_every_stage_and_setting():
     assert [stage for stage in STAGES if f"`{stage}" not in manual] == []
     options = [to_option(setting.name) for setting in fields(Settings)]
     assert [option for option in options if option not in manual and f"--no{option[1:]}" not in manual] == []
+
+
+def test_each_folder_imports_only_from_those_below_it():
+    layers, package = re.findall(r"^\| `(\w+)/` \|", GUIDE, re.MULTILINE), PROJECT / "src/ventilator"
+    assert sorted(layers) == sorted(path.parent.name for path in package.glob("*/__init__.py"))
+    for path in package.rglob("*.py"):
+        if path.name not in ("api.py", "__main__.py"):
+            above = layers[: layers.index(path.parent.name)] if path.parent != package else layers
+            assert not set(re.findall(r"(?:from|import) ventilator\.(\w+)", path.read_text())) & set(above), path

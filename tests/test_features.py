@@ -11,9 +11,8 @@ from ventilator.data.breaths import choose_window, read_breaths
 from ventilator.data.features import FEATURES, compute_features, cut_window, probe_features
 from ventilator.data.folds import read_folds, split_breaths
 from ventilator.data.grid import is_on_grid, snap_to_grid
-from ventilator.data.phase import find_phase
+from ventilator.data.phase import compute_tail, find_phase
 from ventilator.errors import UserError
-from ventilator.rig.law import compute_tail
 
 BREATHS = simulate(40, seed=0)
 EVERY = np.arange(40)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from ventilator.errors import UserError, describe_unknown
-from ventilator.models.registry import BACKBONES, Entry
+from ventilator.registry import BACKBONES, Entry
 
 FULL_SIZE = 75_450  # the competition's training breaths
 QUICK_SIZE = 2_000  # breaths for which `quick` was tuned

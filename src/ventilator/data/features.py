@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ventilator.data.breaths import USUAL_DT, Breaths
-from ventilator.data.phase import find_phase
+from ventilator.data.phase import compute_tail, find_phase
 from ventilator.errors import describe_unknown
 from ventilator.files import digest_file
-from ventilator.rig.law import compute_share, compute_tail
 
 CHUNK = 512  # breaths; small enough to stay in the CPU's cache
 PACE_STEPS = 24  # every real breath has this many
+DRIVE_SECONDS = 0.5  # as long as the rig's controller remembers
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Window:
 
     @cached_property
     def drive(self) -> np.ndarray:
-        """What a leaky integral would have to be fed to give `u_in`."""
-        return np.asarray(shift(self.u_in, 1) + self.change / compute_share(self.dt))
+        """What `smooth` would have to be fed to give `u_in`."""
+        return np.asarray(shift(self.u_in, 1) + self.change / weigh_newest(self.dt, DRIVE_SECONDS))
 
 
 def cut_window(breaths: Breaths, chosen: np.ndarray, steps: int) -> Window:
@@ -68,9 +68,13 @@ def difference(values: np.ndarray) -> np.ndarray:
     return np.asarray(values - shift(values, 1))
 
 
+def weigh_newest(dt: np.ndarray, seconds: float) -> np.ndarray:
+    return dt / (dt + seconds)
+
+
 def smooth(values: np.ndarray, dt: np.ndarray, seconds: float) -> np.ndarray:
     """A running mean that forgets in about that time."""
-    share, smoothed = (dt / (dt + seconds)).T, values.T.copy()
+    share, smoothed = weigh_newest(dt, seconds).T, values.T.copy()
     smoothed[0] *= share[0]
     for step in range(1, len(smoothed)):
         smoothed[step] = smoothed[step - 1] + share[step] * (smoothed[step] - smoothed[step - 1])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ventilator.models.layers import Backbone
-from ventilator.models.registry import BACKBONES
+from ventilator.registry import BACKBONES
 from ventilator.rig.law import TARGET_SPACING
 from ventilator.settings import Settings
 

@@ -31,9 +31,6 @@ REST_TARGET = 5.0  # cmH2O between breaths
 RISE_TIME = 3 / 99  # s that the target takes to rise
 TICK = 2.0**-22  # s: times are differences of float64 Unix timestamps
 INHALE_TIME = 1.0  # s
-TAIL_START = 1.5  # s
-TAIL_HEIGHT = 5.0
-TAIL_RATE = 5.0  # 1/s
 
 
 def compute_share(dt: np.ndarray) -> np.ndarray:
@@ -44,13 +41,3 @@ def compute_share(dt: np.ndarray) -> np.ndarray:
 def compute_rising_target(target: np.ndarray | float, clock: np.ndarray | float) -> np.ndarray:
     """The target at `clock` seconds after the breath began, which is `time_step` plus the phase."""
     return REST_TARGET + (target - REST_TARGET) * np.minimum(1.0, clock / RISE_TIME)
-
-
-def compute_tail(clock: np.ndarray) -> np.ndarray:
-    """`u_in` while breathing out."""
-    return TAIL_HEIGHT * (1 - np.exp(-TAIL_RATE * np.maximum(clock - TAIL_START, 0)))
-
-
-def invert_tail(u_in: np.ndarray) -> np.ndarray:
-    """The clock at which the tail has this height."""
-    return TAIL_START - np.log1p(-u_in / TAIL_HEIGHT) / TAIL_RATE

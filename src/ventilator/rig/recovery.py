@@ -78,4 +78,5 @@ def recover_pressures(
 @cache
 def digest_decoder() -> str:
     here = Path(__file__)
-    return digest_parts(*map(digest_file, [*sorted(here.parent.glob("*.py")), here.parent.parent / "data/grid.py"]))
+    borrowed = [here.parent.parent / "data" / name for name in ("grid.py", "phase.py")]
+    return digest_parts(*map(digest_file, [*sorted(here.parent.glob("*.py")), *borrowed]))

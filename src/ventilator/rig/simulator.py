@@ -3,6 +3,7 @@
 import numpy as np
 
 from ventilator.data.grid import snap_to_grid
+from ventilator.data.phase import compute_tail
 from ventilator.rig import law
 from ventilator.rig.precision import snap_to_ticks
 
@@ -24,7 +25,7 @@ def simulate_breaths(count: int, random: np.random.Generator) -> dict[str, np.nd
     clock = time + phase
     noise = noisy * _draw_noise(clock, compliance, random)
     exhaling = clock > law.INHALE_TIME
-    resting = law.compute_tail(clock) * (random.random(count) < 0.92)
+    resting = compute_tail(clock) * (random.random(count) < 0.92)
 
     baseline = np.where(random.random(count) < 0.88, random.normal(6.15, 0.35, count), random.normal(4, 1.2, count))
     valve_gain = FLOW_PER_UNIT * random.normal(1, 0.04, count)
