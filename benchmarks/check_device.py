@@ -15,7 +15,7 @@ from common import print_row, read_cv, time_command
 from training_speed import compare_training
 
 import ventilator
-from ventilator.models.registry import BACKBONES
+from ventilator.registry import BACKBONES
 from ventilator.training.devices import choose_device
 
 LARGEST_DISAGREEMENT = 0.02  # cmH2O on average; snapping turns a last-bit difference into 0.07 now and then

@@ -1,62 +1,130 @@
-"""Time and peak memory of the data stages and of training, beside plain baselines. Simulated breaths.
+"""Time and peak memory of every stage, from a small file to ten times the full size. Simulated breaths.
 
-python benchmarks/scale.py FOLDER [MULTIPLE OF FULL SIZE]
+python benchmarks/scale.py FOLDER [small] [full] [tenfold]
+
+FOLDER is scratch space, and needs 25 GB for `tenfold`.
 """
 
-import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from common import print_row
 from training_speed import compare_training
 
+from ventilator.data.tables import MAX_BYTES
+from ventilator.registry import BACKBONES
+from ventilator.rig.simulated import MARKER
+
+SIZES = {"small": (1000, 1000), "full": (75_450, 50_300), "tenfold": (754_500, 503_000)}  # training and test breaths
 GROUPBY = """
 import sys, numpy as np, pandas as pd
 for name in ("train", "test"):
-    breaths = pd.read_csv(f"{sys.argv[1]}/{name}.csv").groupby("breath_id").agg(list)
+    breaths = pd.read_csv(f"data/{name}.csv").groupby("breath_id").agg(list)
     arrays = [np.array(breaths[column].tolist()) for column in breaths]
 """
-SMALLEST_RUN = ("--preset", "quick", "--steps", 20, "--width", 8, "--layers", 1, "--no-recover")
+PYTHON_INTERFACE = """
+import pandas, ventilator
+ventilator.load_run("outputs/{}").predict(pandas.read_csv("data/test.csv"))
+"""
+# So few steps that the time is that of everything around them. `compare_training` times the steps.
+SHORT = "--input data --preset quick --steps 20"
+TINY = f"{SHORT} --name tiny --width 8 --layers 1 --no-recover"
 
 
-def measure(label: str, *arguments: object, baseline: float | None = None) -> float:
-    """Run Python with these arguments. Memory is the largest resident set of any of its processes, sampled."""
+class Cost(NamedTuple):
+    seconds: float
+    gibibytes: float  # the largest resident set of any one process, sampled
+
+
+def measure(folder: Path, arguments: list[str], status: int = 0) -> Cost:
     began, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        try:
-            peak = max(peak, *(member.memory_info().rss for member in (process, *process.children(recursive=True))))
-        except psutil.Error:
-            continue
-        time.sleep(0.03)
-    if process.returncode:
-        sys.exit(f"{label} failed: {arguments}")
-    seconds = time.perf_counter() - began
-    print_row(label, f"{seconds:.2f}", f"{peak / 2**30:.2f}", f"{seconds / baseline:.2f}" if baseline else "-")
-    return seconds
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=subprocess.STDOUT)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, *(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            time.sleep(0.02)
+        if process.returncode != status:
+            log.seek(0)
+            sys.exit(f"{arguments} failed: {log.read()}")
+    return Cost(time.perf_counter() - began, peak / 2**30)
 
 
-def main(folder: Path, multiple: float) -> None:
-    data, root, command = folder / "data", folder / "root", ("-m", "ventilator")
-    shutil.rmtree(root, ignore_errors=True)
-    place = ("--input", data, "--root", root)
-    sizes = ("--train-breaths", round(75_450 * multiple), "--test-breaths", round(50_300 * multiple))
-    print_row("Stage", "Seconds", "Peak GiB", "x the baseline above")
-    measure("train --help", *command, "train", "--help")
-    measure("simulate", *command, "simulate", "--out", data, *sizes)
-    groupby = measure("Baseline: read_csv, groupby, arrays", "-c", GROUPBY, data) if multiple <= 1 else None
-    measure("features, from the CSV files", *command, "features", *place, "--preset", "quick", baseline=groupby)
-    measure("recover the test file", *command, "recover", data / "test.csv", "--out", root / "recovered.csv")
-    measure("train five tiny models and predict", *command, "train", *place, *SMALLEST_RUN)
-    torch = measure("Baseline: import torch", "-c", "import torch")
-    measure("train, with nothing left to do", *command, "train", *place, *SMALLEST_RUN, baseline=torch)
-    measure("ensemble", *command, "ensemble", "--root", root)
-    measure("report", *command, "report", "--root", root)
-    compare_training("cpu")
+def measure_size(folder: Path, size: str) -> dict[str, Cost]:
+    costs = {}
+
+    def record(label: str, arguments: list[str], status: int = 0) -> None:
+        costs[label] = cost = measure(folder, arguments, status)
+        print(f"{size}, {label}: {cost.seconds:.2f} s, {cost.gibibytes:.2f} GiB", file=sys.stderr, flush=True)
+
+    def stage(label: str, command: str, status: int = 0) -> None:
+        record(label, ["-m", "ventilator", *command.split()], status)
+
+    stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
+    (folder / "data" / MARKER).unlink()  # or `submit` would refuse before it checks anything
+    stage("`features`, from the CSV files", "features --input data --preset quick")
+    stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
+    stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
+    stage("`train`, five folds of width 8", f"train {TINY}")
+    stage("`train`, nothing left to do", "train --name tiny")
+    stage("`ensemble`", "ensemble --name tiny")
+    stage("`report`", "report --name tiny")
+    stage("`submit --dry-run`", "submit --name tiny --dry-run")
+    if size == "tenfold":
+        return costs
+
+    record("Baseline: `read_csv`, `groupby`, arrays", ["-c", GROUPBY])
+    record("Baseline: `import torch`", ["-c", "import torch"])
+    stage("`train --help`", "train --help")
+    with (folder / "huge.csv").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)  # sparse
+    stage("Refusing a file past the limit", "recover huge.csv --out recovered.csv", status=1)
+    runs = {name: f"--backbone {name} --no-recover" for name in BACKBONES} | {"recovery": ""}
+    for name, options in runs.items():
+        stage(f"`run`, {name}", f"run {SHORT} --folds 2 --name {name} {options}")
+        stage(f"`predict`, {name}", f"predict --name {name} --test data/test.csv --out predicted.csv")
+        record(f"Python `predict`, {name}", ["-c", PYTHON_INTERFACE.format(name)])
+    stage("`ensemble`, a blend of two", "ensemble bilstm hybrid --name blend")
+    stage("`compare`", "compare bilstm hybrid")
+    stage("`runs`", "runs")
+    return costs
+
+
+def print_ratios(costs: dict[str, dict[str, Cost]]) -> None:
+    if full := costs.get("full"):
+        seconds = {label: cost.seconds for label, cost in full.items()}
+        speedup = seconds["Baseline: `read_csv`, `groupby`, arrays"] / seconds["`features`, from the CSV files"]
+        start = seconds["`train`, nothing left to do"] - seconds["Baseline: `import torch`"]
+        print(f"Full size: features are {speedup:.2f}x as fast as groupby; train starts {start:.2f} s after torch")
+        for label, cost in costs.get("tenfold", {}).items():
+            print_row(f"Tenfold {label}", *(f"{ten / one:.1f}x" for ten, one in zip(cost, full[label], strict=True)))
+
+
+def main(scratch: Path, sizes: list[str]) -> None:
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:  # numba compiles once, and not on the clock
+        for command in ("simulate --out . --train-breaths 1 --test-breaths 1", "recover test.csv --out found.csv"):
+            measure(Path(folder), ["-m", "ventilator", *command.split()])
+    costs = {}
+    for size in sizes:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            costs[size] = measure_size(Path(folder), size)
+    print_row("Stage", *(f"{size}: {unit}" for size in sizes for unit in ("s", "GiB")))
+    for label in max(costs.values(), key=len):
+        found = [value for size in sizes for value in costs[size].get(label, (None, None))]
+        print_row(label, *("" if value is None else f"{value:.2f}" for value in found))
+    print_ratios(costs)
+    for preset in ("quick", "laptop"):
+        compare_training("cpu", preset)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else 1) if sys.argv[1:] else sys.exit(__doc__)
+    if not sys.argv[1:] or set(sys.argv[2:]) - set(SIZES):
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), sys.argv[2:] or list(SIZES))

@@ -1,7 +1,9 @@
 """Arrays that are computed once and then mapped from disk, so that all workers share one copy."""
 
+import math
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -16,7 +18,16 @@ CACHE_VERSION = "1"  # raise it when cached arrays change their meaning
 def load_cached(
     folder: Path, names: Iterable[str], compute: Callable[[], dict[str, np.ndarray]]
 ) -> dict[str, np.ndarray]:
-    """Missing and truncated files are made again."""
+    def make() -> None:
+        for name, array in compute().items():
+            with open_array(folder / f"{name}.npy", array.shape, array.dtype) as write_rows:
+                write_rows(0, array)
+
+    return load_or_make(folder, names, make)
+
+
+def load_or_make(folder: Path, names: Iterable[str], make: Callable[[], None]) -> dict[str, np.ndarray]:
+    """`make` writes `<name>.npy` for each name. Missing and truncated files are made again."""
     paths = {name: folder / f"{name}.npy" for name in names}
 
     def load() -> dict[str, np.ndarray]:
@@ -24,16 +35,31 @@ def load_cached(
         return {name: np.asarray(np.load(path, mmap_mode="c")) for name, path in paths.items()}
 
     with lock_folder(folder):
-        try:
+        with suppress(FileNotFoundError, EOFError, ValueError):
             return load()
-        except (FileNotFoundError, EOFError, ValueError):
-            pass
-        for name, array in compute().items():
-            with write_atomically(paths[name], durable=False) as temporary, temporary.open("wb") as file:
-                # `np.save` hides why a write failed, and a full disk deserves its name.
-                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-                file.write(array.data)
+        for leftover in folder.glob(".*.tmp"):  # a killed command's, and as large as the real thing
+            leftover.unlink()
+        make()
         return load()
+
+
+@contextmanager
+def open_array(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Yield a function that writes rows from a given one on, in any order and from any thread.
+
+    Not `np.save` or a memory map: on a full disk the one hides the reason, and the other kills the process.
+    """
+    with write_atomically(path, durable=False) as temporary:
+        with temporary.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+            start, row_bytes = file.tell(), math.prod(shape[1:]) * dtype.itemsize
+
+        def write_rows(first: int, rows: np.ndarray) -> None:
+            with temporary.open("r+b") as file:
+                file.seek(start + first * row_bytes)
+                file.write(rows.data)
+
+        yield write_rows
 
 
 class CachedFile:

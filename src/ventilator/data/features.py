@@ -12,7 +12,7 @@ from ventilator.data.phase import compute_tail, find_phase
 from ventilator.errors import describe_unknown
 from ventilator.files import digest_file
 
-CHUNK = 512  # breaths; small enough to stay in the CPU's cache
+CHUNK = 1000  # breaths, or 7 MB of features
 PACE_STEPS = 24  # every real breath has this many
 DRIVE_SECONDS = 0.5  # as long as the rig's controller remembers
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ventilator.data.breaths import Breaths
-from ventilator.data.cache import CachedFile, load_cached
+from ventilator.data.cache import CachedFile, load_cached, load_or_make, open_array
 from ventilator.data.features import CHUNK, compute_features, digest_features, probe_features
 from ventilator.data.tables import find_table, read_table
 from ventilator.errors import UserError
@@ -81,23 +81,21 @@ class Dataset:
         self, window: int, names: Sequence[str], threads: int = 1, advance: Advance = ignore_progress
     ) -> np.ndarray:
         probe = probe_features(names)
+        folder = self._locate_cache(window, names, probe, digest_features())
 
-        def compute() -> dict[str, np.ndarray]:
-            features = np.empty((len(self), window, len(probe)), np.float32)
+        def make() -> None:
+            """Chunk by chunk to the disk: the whole array would take 0.8 GB for the competition's files."""
+            shape = (len(self), window, len(probe))
+            with open_array(folder / "features.npy", shape, np.dtype(np.float32)) as write_rows:
 
-            def fill(chunk: tuple[Breaths, np.ndarray, int]) -> None:
-                breaths, chosen, offset = chunk
-                features[offset + chosen[0] : offset + chosen[-1] + 1] = compute_features(
-                    breaths, chosen, window, names
-                )
-                advance(len(chosen))
+                def fill(chunk: tuple[Breaths, np.ndarray, int]) -> None:
+                    breaths, chosen, offset = chunk
+                    write_rows(offset + int(chosen[0]), compute_features(breaths, chosen, window, names))
+                    advance(len(chosen))
 
-            map_in_threads(fill, self._list_chunks(), threads)
-            return {"features": features}
+                map_in_threads(fill, self._list_chunks(), threads)
 
-        return load_cached(self._locate_cache(window, names, probe, digest_features()), ["features"], compute)[
-            "features"
-        ]
+        return load_or_make(folder, ["features"], make)["features"]
 
     def load_recovery(self, threads: int = 1, advance: Advance = ignore_progress) -> Recovery:
         """Without a model, and blind: training breaths go through it exactly as test breaths do."""
