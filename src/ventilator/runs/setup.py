@@ -51,12 +51,17 @@ class Plan:
     folds: np.ndarray
 
 
-def plan_run(workspace: Workspace, data: Dataset, request: Request, has_gpu: bool) -> Plan:
-    train, train_path = data.train, data.train_file.path
-    preset, budget = (request.preset, 1.0) if request.preset else choose_preset(len(train), has_gpu)
+def choose_settings(workspace: Workspace, data: Dataset, request: Request, has_gpu: bool) -> tuple[str, Settings]:
+    """The preset's name, and its settings under the user's."""
+    preset, budget = (request.preset, 1.0) if request.preset else choose_preset(len(data.train), has_gpu)
     if not request.preset and data.folder == workspace.demo_input:
         preset, budget = "demo", 1.0
-    settings = resolve_settings(preset, request.overrides, budget)
+    return preset, resolve_settings(preset, request.overrides, budget)
+
+
+def plan_run(workspace: Workspace, data: Dataset, request: Request, has_gpu: bool) -> Plan:
+    train, train_path = data.train, data.train_file.path
+    preset, settings = choose_settings(workspace, data, request, has_gpu)
     fold_path = request.fold_file or ensure_fold_file(
         workspace.folds, train_path, train.breath_id, settings.folds, settings.fold_seed
     )
