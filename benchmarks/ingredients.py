@@ -26,9 +26,10 @@ CHANGES = {
 }
 
 
-def print_change(label: str, changed: list[Result], base: list[Result]) -> None:
-    gaps = [new.mae - old.mae for new, old in zip(changed, base, strict=True)]
-    cost = sum(result.seconds for result in changed) / sum(result.seconds for result in base)
+def print_change(label: str, changed: list[Result], base: list[list[Result]]) -> None:
+    """Per fold: one changed result, against the mean over that fold's base results."""
+    gaps = [new.mae - np.mean([old.mae for old in fold]) for new, fold in zip(changed, base, strict=True)]
+    cost = np.mean([new.seconds for new in changed]) / np.mean([old.seconds for fold in base for old in fold])
     print_row(label, f"{np.mean(gaps):+.4f}", f"{np.std(gaps, ddof=1):.4f}", f"{cost:.2f}")
 
 
@@ -46,17 +47,17 @@ def main() -> None:
             for label, change in CHANGES.items()
         }
         folds = [[trial.result() for trial in fold] for fold in pending]
-        base = [folds[seed][seed] for seed in SEEDS]
+        mae = np.mean([result.mae for fold in folds for result in fold])
         spread = np.mean([np.var([result.mae for result in fold], ddof=1) for fold in folds]) ** 0.5
-        print(f"Base: MAE {np.mean([result.mae for result in base]):.4f}; SD over seeds on one fold {spread:.4f}")
+        print(f"Base: MAE {mae:.4f}; SD over seeds on one fold {spread:.4f}")
         print_row("Change", "MAE", "SD", "x CPU time")
         medians, means = ([combine(fold, average) for fold in folds] for average in (np.median, np.mean))
-        print_change("Median of three seeds", medians, base)
-        print_change("Their mean, against the median", means, medians)
+        print_change("Median of three seeds", medians, folds)
+        print_change("Their mean, against the median", means, [[median] for median in medians])
         snapped = [replace(result, predicted=snap_to_grid(result.predicted)) for result in medians]
-        print_change("Snapping the median", snapped, medians)
+        print_change("Snapping the median", snapped, [[median] for median in medians])
         for label, seeds in trials.items():
-            print_change(label, [trial.result() for trial in seeds], base)
+            print_change(label, [trial.result() for trial in seeds], folds)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ventilator.errors import OutOfTime, UserError
-from ventilator.models.network import Network, Output
+from ventilator.models.network import Network, Output, pull_to_target
 from ventilator.runs.predictions import Predictions, Source, combine
 from ventilator.settings import Settings, choose_preset
 from ventilator.training import loop
@@ -33,6 +33,15 @@ def test_the_loss_is_the_mae_of_scored_rows():
     predicted = torch.tensor([[1.0, -2.0, torch.nan], [6.0, 99.0, torch.inf]])
     batch = Batch((), torch.zeros(2, 3), scored)
     assert compute_loss(Output(predicted, torch.empty(0), None), batch, extra_targets=0) == (3, 3)
+
+
+@pytest.mark.parametrize("steps", [32, 80])
+@pytest.mark.parametrize(("plateau", "direction"), [(19, 1), (21, -1), (29, 1), (31, -1)])
+def test_an_untrained_pull_reads_the_target_where_the_pressure_has_settled(steps, plateau, direction):
+    pressure = torch.full((1, steps), 6.0)
+    pressure[:, 12:45] = plateau
+    pulled = pull_to_target(pressure, torch.zeros(1, steps, 3), torch.ones(1, steps, dtype=torch.bool))
+    assert (direction * (pulled - pressure) > 0.1).all()
 
 
 def test_extra_targets_are_the_changes_between_scored_rows():

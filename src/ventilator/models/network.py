@@ -14,6 +14,8 @@ from ventilator.settings import Settings
 
 LAGS = (1, 2, 3, 4)  # extra targets: the change in pressure over this many steps
 FURTHEST_INPUT = 12.0  # standard deviations
+SETTLED_STEP = 28  # just before breathing out, where the pressure is nearest its target
+VOTE_REACH = 4.0  # steps
 
 
 class Output(NamedTuple):
@@ -81,6 +83,8 @@ def pull_to_target(pressure: Tensor, raw: Tensor, real: Tensor) -> Tensor:
     how much its vote counts and how far it follows; all three are learnt from the MAE alone.
     """
     distance, vote, follow = raw.unbind(dim=-1)
-    votes = (2 * vote).masked_fill(~real, -torch.inf).softmax(dim=1)
+    # Without this head start for late steps, about half of all seeds settle on early ones and never find the target.
+    remoteness = (torch.arange(real.shape[1], device=real.device) - SETTLED_STEP).abs() / VOTE_REACH
+    votes = (2 * vote - remoteness).masked_fill(~real, -torch.inf).softmax(dim=1)
     target = (votes * (pressure + 3 * distance)).sum(dim=1, keepdim=True)
     return pressure - torch.sigmoid(3 * follow - 1) * torch.sin(2 * math.pi / TARGET_SPACING * target)
