@@ -14,7 +14,7 @@ LARGE_SIZE = 10_000  # from here on, the default preset is one for the full data
 FEWEST_STEPS = 200
 
 DEFAULT_FEATURES = (
-    "starter", "lung", "clock", "phase", "pace", "valve", "volume", "lags", "differences", "roughness", "summary",
+    "starter", "lung", "clock", "phase", "pace", "valve", "volume", "lags", "differences", "roughness",
 )  # fmt: skip
 
 

@@ -155,14 +155,6 @@ def roughness(w: Window) -> list[np.ndarray]:
     return [np.log(typical + 0.01), *(np.arcsinh(smooth(np.abs(x), w.dt, 0.1)) for x in (w.change, w.bend))]
 
 
-@feature
-def summary(w: Window) -> list[np.ndarray]:
-    """The breath as a whole, so that each step need not wait for the LSTM to bring it."""
-    inhaled = w.u_in * (1 - w.u_out)
-    so_far, to_come = np.maximum.accumulate(inhaled, axis=1), np.cumsum(inhaled[:, ::-1], axis=1)[:, ::-1]
-    return [np.log1p(w.u_in[:, :1]), np.log1p(to_come[:, :1]), np.log1p(so_far[:, -1:]), np.log1p(so_far), to_come**0.5]
-
-
 def compute_features(breaths: Breaths, chosen: np.ndarray, steps: int, names: Sequence[str]) -> np.ndarray:
     """(chosen, steps, columns), unscaled. For many breaths, call it CHUNK at a time."""
     if unknown := [name for name in names if name not in FEATURES]:
