@@ -5,6 +5,7 @@ python benchmarks/scale.py FOLDER [small] [full] [tenfold]
 FOLDER is scratch space, and needs 25 GB for `tenfold`.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,9 @@ ventilator.load_run("outputs/{}").predict(pandas.read_csv("data/test.csv"))
 # So few steps that the time is that of everything around them. `compare_training` times the steps.
 SHORT = "--input data --preset quick --steps 20"
 TINY = f"{SHORT} --name tiny --width 8 --layers 1 --no-recover"
+FEATURES, PANDAS = "`features`, from the CSV files", "Baseline: `read_csv`, `groupby`, arrays"
+START, TORCH = "`train`, nothing left to do", "Baseline: `import torch`"
+IN_RATIOS = (FEATURES, PANDAS, START, TORCH)  # each is the median of three tries
 
 
 class Cost(NamedTuple):
@@ -60,7 +64,12 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     costs = {}
 
     def record(label: str, arguments: list[str], status: int = 0) -> None:
-        costs[label] = cost = measure(folder, arguments, status)
+        tries = []
+        for _ in range(3 if label in IN_RATIOS else 1):
+            if label == FEATURES:
+                shutil.rmtree(folder / "outputs", ignore_errors=True)
+            tries.append(measure(folder, arguments, status))
+        costs[label] = cost = sorted(tries)[len(tries) // 2]
         print(f"{size}, {label}: {cost.seconds:.2f} s, {cost.gibibytes:.2f} GiB", file=sys.stderr, flush=True)
 
     def stage(label: str, command: str, status: int = 0) -> None:
@@ -68,19 +77,19 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
 
     stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
     (folder / "data" / MARKER).unlink()  # or `submit` would refuse before it checks anything
-    stage("`features`, from the CSV files", "features --input data --preset quick")
+    stage(FEATURES, "features --input data --preset quick")
     stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
     stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
     stage("`train`, five folds of width 8", f"train {TINY}")
-    stage("`train`, nothing left to do", "train --name tiny")
+    stage(START, "train --name tiny")
     stage("`ensemble`", "ensemble --name tiny")
     stage("`report`", "report --name tiny")
     stage("`submit --dry-run`", "submit --name tiny --dry-run")
     if size == "tenfold":
         return costs
 
-    record("Baseline: `read_csv`, `groupby`, arrays", ["-c", GROUPBY])
-    record("Baseline: `import torch`", ["-c", "import torch"])
+    record(PANDAS, ["-c", GROUPBY])
+    record(TORCH, ["-c", "import torch"])
     stage("`train --help`", "train --help")
     with (folder / "huge.csv").open("wb") as file:
         file.truncate(MAX_BYTES + 1)  # sparse
@@ -99,8 +108,8 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
 def print_ratios(costs: dict[str, dict[str, Cost]]) -> None:
     if full := costs.get("full"):
         seconds = {label: cost.seconds for label, cost in full.items()}
-        speedup = seconds["Baseline: `read_csv`, `groupby`, arrays"] / seconds["`features`, from the CSV files"]
-        start = seconds["`train`, nothing left to do"] - seconds["Baseline: `import torch`"]
+        speedup = seconds[PANDAS] / seconds[FEATURES]
+        start = seconds[START] - seconds[TORCH]
         print(f"Full size: features are {speedup:.2f}x as fast as groupby; train starts {start:.2f} s after torch")
         for label, cost in costs.get("tenfold", {}).items():
             print_row(f"Tenfold {label}", *(f"{ten / one:.1f}x" for ten, one in zip(cost, full[label], strict=True)))

@@ -1,9 +1,11 @@
 """The `ventilator` command: pick a stage, parse its options, and turn failures into one line."""
 
+import gc
 import importlib
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from ventilator.errors import describe_unknown, explain_error
 
@@ -60,4 +62,14 @@ def _run_stage(stage: str, arguments: list[str]) -> None:
     parsed = tyro.cli(
         getattr(options, class_name), args=arguments, prog=f"ventilator {stage}", description=f"{job}.", config=markers
     )
-    importlib.import_module(f"ventilator.stages.{stage}").main(parsed)
+    _import_for_good(f"ventilator.stages.{stage}").main(parsed)
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """What torch makes on import lives to the end. Searching it for garbage would cost most of a second."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
