@@ -146,6 +146,16 @@ def test_damaged_bytes_give_sound_breaths_or_a_message(frame, tmp_path_factory, 
     read_damaged(frame, tmp_path_factory.getbasetemp(), suffix, edits)
 
 
+@pytest.mark.parametrize(("offset", "value"), [(8, 1), (10, 99), (46, 0)], ids=["password", "compression", "no name"])
+def test_a_zip_with_an_odd_entry_gets_a_message(frame, tmp_path, offset, value):
+    frame.to_csv(path := tmp_path / "train.zip", index=False)
+    content = bytearray(path.read_bytes())
+    content[content.rindex(b"PK\x01\x02") + offset] = value
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=r"train\.zip cannot be read"):
+        read_breaths(path, True)
+
+
 @pytest.mark.soak
 @settings(max_examples=20_000)
 @given(st.sampled_from([".csv", ".csv", ".zip", ".parquet"]), EDITS)

@@ -24,6 +24,10 @@ SUFFIXES = (".csv", ".csv.zip", ".zip", ".parquet", ".tsv")
 MAX_ROWS = 100_000_000
 MAX_BYTES = 10 * 2**30
 HEADER_SEARCH_LINES = 50
+# RuntimeError is zipfile's answer to a password or an unknown compression.
+UNREADABLE = (
+    pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error, EOFError, OSError, UnicodeError, RuntimeError,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def read_table(path: Path, names: Sequence[str]) -> Table:
                 cells = file.read([file.schema_arrow.names[i] for i in positions.values()])
             return make_table(str(path), dict(zip(positions, cells.columns, strict=True)), names)
         return _read_csv(path, names)
-    except (pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error, EOFError, OSError, UnicodeError) as error:
+    except UNREADABLE as error:
         if isinstance(error, MemoryError) or getattr(error, "filename", None):
             raise
         raise UserError(f"{path} cannot be read: {str(error)[:300]!r}.") from error
@@ -150,7 +154,7 @@ def _open_csv(path: Path) -> Iterator[IO[bytes]]:
             yield file
         return
     with zipfile.ZipFile(path) as archive:
-        members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")]
+        members = [m for m in archive.infolist() if m.file_size and not m.filename.startswith("__MACOSX")]
         if len(members) != 1:
             raise UserError(f"{path} must hold one file, but holds {len(members)}. Unpack it first.")
         _check_size(str(path), members[0].file_size, MAX_BYTES, "bytes")
