@@ -69,12 +69,17 @@ def test_the_whole_trip(ask, kaggle, data, root):
         ("DownloadDataFiles", "hang", ["silent for 1 s"]),
         ("files.zip", (200, b"<html>"), ["corrupt"]),
         ("files.zip", "flip", ["corrupt", "CRC"]),
+        ("files.zip", "locked", ["corrupt", "encrypted"]),
         ("files.zip", (503, b""), ["503", "Repeat"]),
     ],
 )
 def test_a_failed_download_says_why_and_leaves_nothing(ask, kaggle, root, call, reply, parts):
     if reply == "flip":
         reply = (200, kaggle.replies[call][1].replace(b"breath_id", b"breath_ID", 1))
+    elif reply == "locked":
+        content = bytearray(kaggle.replies[call][1])
+        content[content.index(b"PK\x01\x02") + 8] |= 1  # the first entry's flag for a password
+        reply = (200, bytes(content))
     kaggle.replies[call] = reply
     output = ask(1, "download", "--timeout", 1)
     assert all(part in output for part in parts), output

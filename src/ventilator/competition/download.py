@@ -3,11 +3,10 @@
 import filecmp
 import shutil
 import zipfile
-import zlib
 from pathlib import Path
 
 from ventilator.competition.client import connect
-from ventilator.data.tables import find_table
+from ventilator.data.tables import ZIP_ERRORS, find_table
 from ventilator.errors import UserError
 from ventilator.files import lock_folder
 from ventilator.rig.simulated import is_simulated
@@ -40,7 +39,7 @@ def _unpack(staging: Path) -> None:
         with zipfile.ZipFile(next(staging.glob("*.zip"))) as archive:
             for name in FILES:
                 archive.extract(name, staging)
-    except (StopIteration, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (StopIteration, KeyError, *ZIP_ERRORS) as error:
         raise UserError(
             f"The download is corrupt or incomplete ({error}). Nothing changed; repeat the command."
         ) from None

@@ -25,9 +25,7 @@ MAX_ROWS = 100_000_000
 MAX_BYTES = 10 * 2**30
 HEADER_SEARCH_LINES = 50
 # RuntimeError is zipfile's answer to a password or an unknown compression.
-UNREADABLE = (
-    pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error, EOFError, OSError, UnicodeError, RuntimeError,
-)  # fmt: skip
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def read_table(path: Path, names: Sequence[str]) -> Table:
                 cells = file.read([file.schema_arrow.names[i] for i in positions.values()])
             return make_table(str(path), dict(zip(positions, cells.columns, strict=True)), names)
         return _read_csv(path, names)
-    except UNREADABLE as error:
+    except (pa.ArrowException, csv.Error, OSError, UnicodeError, *ZIP_ERRORS) as error:
         if isinstance(error, MemoryError) or getattr(error, "filename", None):
             raise
         raise UserError(f"{path} cannot be read: {str(error)[:300]!r}.") from error
