@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import psutil
@@ -38,7 +39,7 @@ SHORT = "--input data --preset quick --steps 20"
 TINY = f"{SHORT} --name tiny --width 8 --layers 1 --no-recover"
 FEATURES, PANDAS = "`features`, from the CSV files", "Baseline: `read_csv`, `groupby`, arrays"
 START, TORCH = "`train`, nothing left to do", "Baseline: `import torch`"
-IN_RATIOS = (FEATURES, PANDAS, START, TORCH)  # each is the median of three tries
+TRIES = 3  # for the figures that are compared with each other
 
 
 class Cost(NamedTuple):
@@ -60,36 +61,43 @@ def measure(folder: Path, arguments: list[str], status: int = 0) -> Cost:
     return Cost(time.perf_counter() - began, peak / 2**30)
 
 
+def measure_features(folder: Path) -> Cost:
+    shutil.rmtree(folder / "outputs", ignore_errors=True)
+    return measure(folder, to_arguments("features --input data --preset quick"))
+
+
+def to_arguments(command: str) -> list[str]:
+    return ["-m", "ventilator", *command.split()]
+
+
 def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     costs = {}
 
-    def record(label: str, arguments: list[str], status: int = 0) -> None:
-        tries = []
-        for _ in range(3 if label in IN_RATIOS else 1):
-            if label == FEATURES:
-                shutil.rmtree(folder / "outputs", ignore_errors=True)
-            tries.append(measure(folder, arguments, status))
-        costs[label] = cost = sorted(tries)[len(tries) // 2]
+    def record(label: str, tries: list[Cost]) -> None:
+        costs[label] = cost = median_low(tries)
         print(f"{size}, {label}: {cost.seconds:.2f} s, {cost.gibibytes:.2f} GiB", file=sys.stderr, flush=True)
 
-    def stage(label: str, command: str, status: int = 0) -> None:
-        record(label, ["-m", "ventilator", *command.split()], status)
+    def stage(label: str, command: str, status: int = 0, tries: int = 1) -> None:
+        record(label, [measure(folder, to_arguments(command), status) for _ in range(tries)])
+
+    def script(label: str, code: str, tries: int = 1) -> None:
+        record(label, [measure(folder, ["-c", code]) for _ in range(tries)])
 
     stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
     (folder / "data" / MARKER).unlink()  # or `submit` would refuse before it checks anything
-    stage(FEATURES, "features --input data --preset quick")
+    record(FEATURES, [measure_features(folder) for _ in range(TRIES)])
     stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
     stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
     stage("`train`, five folds of width 8", f"train {TINY}")
-    stage(START, "train --name tiny")
+    stage(START, "train --name tiny", tries=TRIES)
     stage("`ensemble`", "ensemble --name tiny")
     stage("`report`", "report --name tiny")
     stage("`submit --dry-run`", "submit --name tiny --dry-run")
     if size == "tenfold":
         return costs
 
-    record(PANDAS, ["-c", GROUPBY])
-    record(TORCH, ["-c", "import torch"])
+    script(PANDAS, GROUPBY, TRIES)
+    script(TORCH, "import torch", TRIES)
     stage("`train --help`", "train --help")
     with (folder / "huge.csv").open("wb") as file:
         file.truncate(MAX_BYTES + 1)  # sparse
@@ -98,7 +106,7 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     for name, options in runs.items():
         stage(f"`run`, {name}", f"run {SHORT} --folds 2 --name {name} {options}")
         stage(f"`predict`, {name}", f"predict --name {name} --test data/test.csv --out predicted.csv")
-        record(f"Python `predict`, {name}", ["-c", PYTHON_INTERFACE.format(name)])
+        script(f"Python `predict`, {name}", PYTHON_INTERFACE.format(name))
     stage("`ensemble`, a blend of two", "ensemble bilstm hybrid --name blend")
     stage("`compare`", "compare bilstm hybrid")
     stage("`runs`", "runs")
@@ -119,7 +127,7 @@ def main(scratch: Path, sizes: list[str]) -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:  # numba compiles once, and not on the clock
         for command in ("simulate --out . --train-breaths 1 --test-breaths 1", "recover test.csv --out found.csv"):
-            measure(Path(folder), ["-m", "ventilator", *command.split()])
+            measure(Path(folder), to_arguments(command))
     costs = {}
     for size in sizes:
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
