@@ -1,5 +1,7 @@
 import itertools
+import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from hypothesis import strategies as st
 
 from ventilator.errors import OutOfTime, UserError
 from ventilator.models.network import Network, Output, pull_to_target
+from ventilator.runs import training
+from ventilator.runs.folder import Run
 from ventilator.runs.predictions import Predictions, Source, combine
 from ventilator.settings import Settings, choose_preset
 from ventilator.training import loop
@@ -107,6 +111,18 @@ def test_a_diverging_loss_stops_and_keeps_the_last_good_state(tmp_path, monkeypa
     reached = []
     train_network(*start(), SETTINGS, 24, 0, Watch(tmp_path / "n", report=reached.append))
     assert reached[0] == 8
+
+
+def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(trained_root, monkeypatch):
+    def estimate(step_seconds, now=math.inf):
+        moments = itertools.accumulate(step_seconds, initial=0)
+        monkeypatch.setattr(training, "time", SimpleNamespace(perf_counter=moments.__next__, time=lambda: now))
+        return training.estimate_job_seconds(Run(trained_root / "outputs/base"), "cpu")
+
+    steady = estimate([1] * 12)
+    assert steady > 8 + 6  # the network's steps and the gap filler's, and then predicting
+    assert estimate([9, 5, 3] + [1] * 9) == steady
+    assert estimate([20], now=0) == pytest.approx(20 * steady)
 
 
 def member(values, ids=(1, 2), source=Source.NETWORK):

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import numpy as np
 import torch
 
-from ventilator.errors import describe_unknown
+from ventilator.errors import OutOfTime, describe_unknown
 from ventilator.files import lock_folder, read_json, write_json
 from ventilator.runs.folder import Job, Run
 from ventilator.runs.inference import build_network
@@ -14,10 +15,10 @@ from ventilator.runs.job import LOCK_PATIENCE
 from ventilator.runs.workspace import clear_folder
 from ventilator.training.devices import prepare_cpu
 from ventilator.training.examples import Examples
-from ventilator.training.loop import train_network
+from ventilator.training.loop import HISTORY_POINTS, Watch, train_network
 
 RETRAINING = "retraining.json"  # the jobs of a forced command that has yet to succeed
-TRIAL_STEPS = 4
+TRIAL_SECONDS = 3.0
 PREDICTION_PASSES = 1.2  # per breath, in training passes: a few forward passes, each a third of one
 
 
@@ -70,8 +71,10 @@ def _time_job(run: Run, device: str) -> float:
     examples = Examples(features, features[..., 0] < 9, features[..., 0], torch.arange(count, device=device))
     network = build_network(run, fills_gaps=False).to(device)
     train_network(network, examples, settings, 1, seed=0)  # the first step also loads kernels
-    began = time.perf_counter()
-    train_network(network, examples, settings, TRIAL_STEPS, seed=0)
+    moments = [time.perf_counter()]
+    watch = Watch(report=lambda step: moments.append(time.perf_counter()), deadline=time.time() + TRIAL_SECONDS)
+    with suppress(OutOfTime):
+        train_network(network, examples, settings, HISTORY_POINTS, 0, watch)  # so few that each step is reported
     predicted = run.data.test_breaths + run.data.train_breaths / settings.folds
     steps = settings.steps + settings.count_filler_steps() + PREDICTION_PASSES * predicted / count
-    return (time.perf_counter() - began) / TRIAL_STEPS * steps
+    return float(np.median(np.diff(moments))) * steps  # early steps are slow while memory is first touched
