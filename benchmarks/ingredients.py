@@ -12,6 +12,13 @@ from ventilator.settings import PRESETS
 
 BASE = replace(PRESETS["quick"], steps=1500)
 SEEDS = (0, 1, 2)  # seed K holds out fold K, so that no one set of breaths decides
+OVERLAPPING = ("lung", "clock", "volume", "roughness")
+
+
+def omit_features(*names: str) -> dict[str, tuple[str, ...]]:
+    return {"features": tuple(name for name in BASE.features if name not in names)}
+
+
 CHANGES = {
     "All 80 steps, not the window": {"all_steps": True},
     "AdamW, not Muon": {"optimizer": "adamw", "learning_rate": 0.008},
@@ -19,10 +26,8 @@ CHANGES = {
     "No target pull": {"target_pull": False},
     "Mixup 0.4": {"mixup": 0.4},
     "Only the `starter` features": {"features": ("starter",)},
-    **{
-        f"No `{name}`": {"features": tuple(other for other in BASE.features if other != name)}
-        for name in BASE.features[1:]
-    },
+    **{f"No `{name}`": omit_features(name) for name in BASE.features[1:]},
+    "None of " + ", ".join(f"`{name}`" for name in OVERLAPPING): omit_features(*OVERLAPPING),
 }
 
 
