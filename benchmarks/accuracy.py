@@ -12,7 +12,7 @@ from pathlib import Path
 from common import find_real_data, print_row, read_cv, time_command
 
 from ventilator.runs.folder import Run
-from ventilator.runs.inference import build_network
+from ventilator.runs.weights import build_model
 
 VARIANTS = {
     "bilstm": ("--no-recover",),
@@ -41,7 +41,7 @@ def main(root: Path, names: list[str]) -> None:
             blended = f"{read_cv(root, f'with-{name}')['mae']:.3f}"
         # The first job has a core to itself.
         speed = run.settings.steps * run.settings.batch_size / run.jobs[0].read_histories()["network"][-1]["seconds"]
-        parameters = sum(parameter.numel() for parameter in build_network(run, fills_gaps=False).parameters())
+        parameters = sum(parameter.numel() for parameter in build_model(run, "network").parameters())
         timing = f"{seconds[name]:.0f}", f"{seconds[name] / seconds['bilstm']:.2f}"
         scores = f"{mae:.4f}", f"{mae / read_cv(root, 'bilstm')['mae']:.2f}", blended
         print_row(name, f"{parameters:,}", run.settings.steps, f"{speed:,.0f}", *timing, *scores)

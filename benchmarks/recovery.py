@@ -16,12 +16,12 @@ from common import find_real_data, print_row
 from ventilator.data.breaths import Breaths, read_breaths
 from ventilator.data.folds import read_folds
 from ventilator.data.grid import to_pressure
-from ventilator.rig.precision import measure_rounding
-from ventilator.rig.recovery import RECOVERY_STEPS, recover_pressures
+from ventilator.data.predictions import concatenate, is_recovered
+from ventilator.jobs.saved_models import load_predictor
+from ventilator.pipeline.score import WRONG_BY
+from ventilator.recovery.precision import measure_rounding
+from ventilator.recovery.recover import RECOVERY_STEPS, recover_pressures
 from ventilator.runs.folder import Run
-from ventilator.runs.inference import load_predictor
-from ventilator.runs.predictions import concatenate, is_recovered
-from ventilator.runs.scoring import WRONG_BY
 from ventilator.training.devices import prepare_cpu
 
 
@@ -36,7 +36,11 @@ def recover_with_models(breaths: Breaths, run: Run) -> tuple[np.ndarray, np.ndar
     folds, parts = read_folds(run.folder / "folds.csv", breaths.breath_id), []
     for job in run.jobs:
         chosen = np.flatnonzero(folds == job.fold)
-        parts.append(load_predictor(run, job, "cpu").predict(breaths, chosen, recover_pressures(breaths, chosen)))
+        parts.append(
+            load_predictor(job, list(run.settings.count_steps()), "cpu").predict(
+                breaths, chosen, recover_pressures(breaths, chosen)
+            )
+        )
     predictions = concatenate(parts).align(breaths.id[breaths.scored_rows])
     return is_recovered(predictions.source), predictions.finish()
 

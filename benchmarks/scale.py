@@ -21,7 +21,7 @@ from training_speed import compare_training
 
 from ventilator.data.tables import MAX_BYTES
 from ventilator.registry import BACKBONES
-from ventilator.rig.simulated import MARKER
+from ventilator.simulation.folders import MARKER
 
 SIZES = {"small": (1000, 1000), "full": (75_450, 50_300), "tenfold": (754_500, 503_000)}  # training and test breaths
 GROUPBY = """

@@ -10,8 +10,8 @@ import numpy as np
 from common import find_real_data, print_row
 from trials import count_steps, run_trial
 
-from ventilator.rig.simulated import write_simulated
 from ventilator.settings import FULL_SIZE, PRESETS
+from ventilator.simulation.folders import write_simulated
 
 WIDTHS = (48, 64, 96, 128)
 BUDGETS = (20, 60, 180)  # CPU seconds

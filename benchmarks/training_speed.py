@@ -1,4 +1,4 @@
-"""Breaths a second of our loop, beside a plain PyTorch loop on the same network. Simulated breaths.
+"""Breaths a second of our loop, beside a plain PyTorch loop on the same network and window. Simulated breaths.
 
 python benchmarks/training_speed.py [DEVICE [PRESET]]
 """
@@ -16,17 +16,17 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from ventilator.data.breaths import Breaths, read_breaths
 from ventilator.models.network import Network
-from ventilator.rig.simulated import write_simulated
 from ventilator.settings import Settings, resolve_settings
+from ventilator.simulation.folders import write_simulated
 from ventilator.training.devices import choose_device, prepare_cpu
-from ventilator.training.loop import fit_scaling, train_network
+from ventilator.training.loop import fit_scaling, run_steps
 
 STEPS = 40
 
 
 def time_plain_loop(breaths: Breaths, settings: Settings, device: str) -> float:
-    """A DataLoader, all 80 steps, AdamW and torch's defaults."""
-    examples = make_examples(breaths, np.arange(len(breaths)), 80, settings)
+    """A DataLoader, AdamW and torch's defaults."""
+    examples = make_examples(breaths, np.arange(len(breaths)), 32, settings)
     network = Network(examples.features.shape[-1], settings)
     fit_scaling(network, examples)
     optimizer = torch.optim.AdamW(network.to(device).parameters())
@@ -35,7 +35,7 @@ def time_plain_loop(breaths: Breaths, settings: Settings, device: str) -> float:
         began = time.perf_counter()
         for batch in loader:
             features, real, pressure = (tensor.to(device) for tensor in batch)
-            loss = (network(features, real).pressure - pressure.nan_to_num()).abs()[~pressure.isnan()].mean()
+            loss = (network(features, real).centre - pressure.nan_to_num()).abs()[~pressure.isnan()].mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -50,7 +50,7 @@ def time_our_loop(breaths: Breaths, settings: Settings, device: str) -> float:
     fit_scaling(network, examples)
     for _ in range(2):
         began = time.perf_counter()
-        train_network(network, examples, settings, STEPS, seed=0)
+        run_steps(network, examples, settings, STEPS, seed=0)
     return time.perf_counter() - began
 
 

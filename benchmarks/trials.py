@@ -12,12 +12,13 @@ from common import make_examples
 from ventilator.data.breaths import Breaths, choose_window, read_breaths
 from ventilator.data.folds import split_breaths
 from ventilator.models.network import Network
-from ventilator.runs.inference import Predictor
-from ventilator.settings import Settings
+from ventilator.pipeline.inference import Predictor
+from ventilator.settings import PRESETS, Settings
 from ventilator.training.devices import prepare_cpu
-from ventilator.training.loop import fit_scaling, train_network
+from ventilator.training.loop import fit_scaling, run_steps
 
 TRIAL_STEPS = 40
+PLAIN = PRESETS["quick"]
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,9 @@ def run_trial(data: Path, settings: Settings, fold: int = 0, seed: int = 0, shar
     examples = make_examples(breaths, np.sort(training[: round(share * len(training))]), window, settings)
     network = Network(examples.features.shape[-1], settings)
     fit_scaling(network, examples)
-    train_network(network, examples, settings, settings.steps, seed)
+    run_steps(network, examples, settings, settings.steps, seed)
     seconds, validation = time.process_time() - began, np.flatnonzero(held_out)
-    predicted = Predictor(network, None, settings.features, window, on_grid=False).predict(breaths, validation, None)
+    predicted = Predictor(settings.features, window, False, network).predict(breaths, validation, None)
     rows, scored = breaths.locate_scored(validation, window)
     return Result(seconds, predicted.align(breaths.id[rows[scored]]).network, breaths.pressure[rows[scored]])
 
@@ -61,7 +62,7 @@ def count_steps(data: Path, settings: Settings, seconds: float) -> int:
     examples = make_examples(breaths, np.arange(1000), choose_window(breaths, settings.all_steps), settings)
     network = Network(examples.features.shape[-1], settings)
     fit_scaling(network, examples)
-    train_network(network, examples, settings, 2, seed=0)  # pays for the imports
+    run_steps(network, examples, settings, 2, seed=0)  # pays for the imports
     began = time.process_time()
-    train_network(network, examples, settings, TRIAL_STEPS, seed=0)
+    run_steps(network, examples, settings, TRIAL_STEPS, seed=0)
     return round(TRIAL_STEPS * seconds / (time.process_time() - began))

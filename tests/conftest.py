@@ -3,10 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY, succeed
+from helpers import TINY, succeed, unmark
 from hypothesis import settings
 
-from ventilator.rig.simulated import MARKER, write_simulated
+from ventilator.simulation.folders import write_simulated
 from ventilator.training.devices import prepare_cpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -16,10 +16,10 @@ prepare_cpu(1)
 
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
-    """Simulated breaths without their marker, so that they stand in for real ones. Never write here."""
+    """Simulated breaths without their marks, so that they stand in for real ones. Never write here."""
     folder = tmp_path_factory.mktemp("data")
     write_simulated(folder, 60, 20, seed=1)
-    (folder / MARKER).unlink()
+    unmark(folder)
     return folder
 
 

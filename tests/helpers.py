@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ventilator.data.breaths import Breaths
-from ventilator.rig.simulator import STEPS, simulate_breaths
+from ventilator.simulation.closed_loop import STEPS, simulate_breaths
+from ventilator.simulation.folders import HAND_MADE_IDS, MARKER
 from ventilator.stages.cli import main
 
 PROJECT = Path(__file__).parent.parent
@@ -67,6 +69,20 @@ def edit_data(source, target, **edits):
     for stem, edit in edits.items():
         edit(pd.read_csv(source / f"{stem}.csv")).to_csv(target / f"{stem}.csv", index=False)
     return target
+
+
+def unmark(folder):
+    (folder / MARKER).unlink()
+    for path in (folder / "train.csv", folder / "test.csv"):
+        frame = pd.read_csv(path, dtype=str)
+        frame.assign(breath_id=frame.breath_id.astype(int) - HAND_MADE_IDS.start).to_csv(path, index=False)
+
+
+def list_runs(column):
+    """One column of the `runs` table, by run."""
+    lines = [line for line in succeed("runs").splitlines() if not line.startswith("Note")]
+    header, *rows = (re.split(r"\s{2,}", line) for line in lines)
+    return {row[0]: row[header.index(column)] for row in rows}
 
 
 def simulate(count, seed):

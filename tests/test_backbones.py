@@ -16,7 +16,7 @@ from ventilator.registry import BACKBONES
 from ventilator.settings import resolve_settings
 from ventilator.training.checkpoints import load_tensors, save_tensors
 from ventilator.training.examples import Examples
-from ventilator.training.loop import fit_scaling, measure_mae, train_network
+from ventilator.training.loop import fit_scaling, measure_mae, run_steps
 
 every_backbone = pytest.mark.parametrize("backbone", BACKBONES)
 
@@ -38,8 +38,8 @@ def draw(batch, steps, columns):
 def test_length_is_kept_and_every_parameter_learns(backbone, steps, columns):
     network, _ = build(backbone, columns)
     output = network(*draw(3, steps, columns))
-    assert output.pressure.shape == (3, steps)
-    (output.pressure.square().sum() + output.changes.square().sum()).backward()
+    assert output.centre.shape == (3, steps)
+    (output.centre.square().sum() + output.changes.square().sum() + output.log_error.sum()).backward()
     assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
@@ -48,13 +48,13 @@ def test_a_prediction_is_the_same_alone_in_a_batch_and_after_reloading(backbone,
     network, _ = build(backbone, 7)
     features, real = draw(6, 32, 7)
     network(features, real)  # moves the batch statistics
-    together = network.eval()(features, real).pressure
-    alone = torch.cat([network(features[[i]], real[[i]]).pressure for i in range(6)])
+    together = network.eval()(features, real).centre
+    alone = torch.cat([network(features[[i]], real[[i]]).centre for i in range(6)])
     torch.testing.assert_close(alone, together, atol=1e-5, rtol=1e-5)
     save_tensors(tmp_path / "weights", network.state_dict())
     other, _ = build(backbone, 7, seed=1)
     other.load_state_dict(load_tensors(tmp_path / "weights")[0])
-    assert torch.equal(other.eval()(features, real).pressure, together)
+    assert torch.equal(other.eval()(features, real).centre, together)
 
 
 @every_backbone
@@ -67,7 +67,7 @@ def test_a_few_breaths_can_be_overfitted(backbone):
     network, settings = build(backbone, features.shape[-1], optimizer="adamw", learning_rate=0.005)
     fit_scaling(network, examples)
     before = measure_mae(network, examples)
-    train_network(network, examples, settings, 150, seed=0)
+    run_steps(network, examples, settings, 150, seed=0)
     assert measure_mae(network, examples) < 0.12 * before
 
 

@@ -1,18 +1,19 @@
+import errno
 import math
+import os
 import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, edit_data, fail, read_json, succeed
+from helpers import TINY, edit_data, fail, list_runs, read_json, snapshot, succeed
 
-from ventilator.runs.blending import _cross_fit, fit_weights
+from ventilator.data.predictions import Predictions
+from ventilator.jobs.worker import Task
+from ventilator.pipeline.blend import cross_fit, fit_weights
+from ventilator.report.page import write_report
 from ventilator.runs.folder import Run
-from ventilator.runs.job import Task
-from ventilator.runs.predictions import Predictions
-from ventilator.runs.report import write_report
-from ventilator.runs.scoring import compare_errors
 from ventilator.runs.workspace import Workspace
 from ventilator.training import examples
 
@@ -36,18 +37,11 @@ def test_weights_find_the_best_mix():
 
 def test_a_folds_weights_are_fitted_without_its_labels():
     values, folds = np.random.default_rng(0).normal(size=(2, 300)), np.arange(300) % 3
-    members = [Predictions(np.arange(300), v, v, np.zeros(300), np.ones(300, bool)) for v in values]
-    _, before = _cross_fit(members, np.zeros(300), folds)
-    _, after = _cross_fit(members, np.where(folds == 0, values[0], 0), folds)
+    members = [Predictions.from_network(np.arange(300), v, v, on_grid=True) for v in values]
+    _, before = cross_fit(members, np.zeros(300), folds)
+    _, after = cross_fit(members, np.where(folds == 0, values[0], 0), folds)
     assert np.array_equal(before[:, folds == 0], after[:, folds == 0])
     assert (after[0, folds == 1] > before[0, folds == 1]).all()
-
-
-def test_the_bootstrap_draws_whole_breaths():
-    per_breath = np.random.default_rng(0).normal(0.5, 1, 400)
-    difference = compare_errors(np.zeros(12_000), per_breath.repeat(30), np.arange(400).repeat(30))
-    assert difference.high - difference.low == pytest.approx(2 * 1.96 * per_breath.std() / 20, rel=0.1)
-    assert difference.low < per_breath.mean() < difference.high
 
 
 def test_a_blend_is_a_run_like_any_other(data, root, two_runs):
@@ -81,11 +75,11 @@ def test_blending_refuses_other_data_and_never_replaces_a_trained_run(data, root
 
 def test_a_retrained_fold_makes_ensembles_stale(data, root, two_runs, monkeypatch):
     def states():
-        return {line.split()[0]: re.split(r"\s{2,}", line)[6] for line in succeed("runs").splitlines()[1:]}
+        return list_runs("state")
 
     succeed("ensemble", "base", "better", "--name", "both")
     assert states() == {"base": "done", "better": "done", "both": "done"}
-    assert "steps=60" in succeed("runs")
+    assert "--steps 60" in succeed("runs")
     shutil.rmtree("outputs/base/fold1")
     assert states() == {"base": "1/2 trained", "better": "done", "both": "stale"}
     assert "has not finished fold1/seed0" in fail("ensemble", "--name", "base")
@@ -98,11 +92,44 @@ def test_a_retrained_fold_makes_ensembles_stale(data, root, two_runs, monkeypatc
         assert "has changed" in fail("submit", "--name", name, "--dry-run")
 
 
+def test_a_blend_is_replaced_only_if_nothing_is_lost_or_that_is_asked_for(data, root, two_runs):
+    succeed("ensemble", "base", "better", "--name", "best")
+    succeed("ensemble", "better", "base", "--name", "best", "--method", "mean")
+    before = snapshot(root / "outputs/best")
+    shutil.rmtree("outputs/better")
+    succeed("train", "--input", data, "--name", "better", *TINY, "--no-recover")  # the name now means another run
+    assert list_runs("state")["best"] == "stale"
+    assert "only copy" in fail("ensemble", "base", "better", "--name", "best")
+    assert snapshot(root / "outputs/best") == before
+    succeed("ensemble", "base", "better", "--name", "best", "--force")
+    assert list_runs("state")["best"] == "done"
+
+
+def test_a_full_disk_leaves_the_old_blend(root, two_runs, monkeypatch):
+    def refuse(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    succeed("ensemble", "base", "better", "--name", "best")
+    before = snapshot(root / "outputs")
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert "disk is full" in fail("ensemble", "base", "better", "--name", "best", "--force")
+    assert snapshot(root / "outputs") == before
+
+
+def test_a_blend_of_a_stale_blend_is_stale(root, two_runs):
+    shutil.copytree("outputs/base", "outputs/twin")
+    succeed("ensemble", "base", "better", "--name", "inner")
+    succeed("ensemble", "inner", "twin", "--name", "outer")
+    shutil.rmtree("outputs/better/fold0")
+    assert list_runs("state")["outer"] == "stale"
+    assert "better has changed" in fail("submit", "--name", "outer", "--dry-run")
+
+
 def test_the_report_is_self_contained_and_keeps_text_as_text(root):
     (root / "outputs/base").rename(root / "outputs/<script>")
     run = Run(root / "outputs/<script>")
     page = write_report(run, Workspace(root).open_data_of(run, None)).read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
-    assert re.findall(r'src="([a-z]+)', page) == ["data"] * 4
+    assert re.findall(r'src="([a-z]+)', page) == ["data"] * 5
     assert f"{run.read_metrics()['cv']['mae']:.4f}" in page

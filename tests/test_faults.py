@@ -81,6 +81,49 @@ def test_an_interrupted_force_carries_on_rather_than_starting_again(root):
     assert "2 of 2 jobs" in succeed("train", "--force", "--name", "base", "--max-hours", 1e-9)
 
 
+def test_forced_folds_do_not_disturb_each_other(data, root):
+    def force(fold, *options):
+        return succeed("run", "--name", "base", "--force", "--fold", fold, *options)
+
+    shutil.rmtree("outputs/base/fold1")
+    assert "1 of 2 jobs" in force(0)
+    assert "1 of 2 jobs" in force(0)
+    force(0, "--max-hours", 1e-9)
+    (checkpoint := root / "outputs/base/fold0/seed0/network-resume-a.safetensors").touch()
+    force(1, "--max-hours", 1e-9)
+    force(0, "--max-hours", 1e-9)
+    assert checkpoint.exists()
+
+
+def test_force_discards_nothing_while_the_teacher_is_missing(data, root):
+    succeed("train", "--input", data, "--name", "warm", *TINY, "--warm-start", "base", "--no-recover")
+    shutil.rmtree("outputs/base")
+    before = snapshot(root / "outputs/warm")
+    assert "no run in" in fail("train", "--name", "warm", "--force")
+    assert "no run in" in fail("train", "--name", "warm", "--force", "--fold", 0)
+    assert snapshot(root / "outputs/warm") == before
+
+
+@pytest.mark.parametrize("first", [("folds",), ("train", "--max-hours", 1e-9)])
+def test_resuming_from_a_finished_run_takes_its_work(data, root, first):
+    shutil.move("outputs/base", "saved")
+    succeed(*first, "--input", data, "--name", "saved", *TINY)
+    assert "0 of 2 jobs" in succeed("run", "--resume-from", "saved")
+    assert submission(root, "saved") == (root / "saved/submission.csv").read_bytes()
+
+
+def test_zeroed_bytes_in_a_cache_are_found(root):
+    expected = submission(root, "base")
+    succeed("train", "--name", "base", "--fold", 0, "--force")
+    for name in ("level", "features", "u_in"):
+        for path in root.glob(f"outputs/.cache/**/{name}.npy"):
+            content = path.read_bytes()
+            path.unlink()  # this process may still have it mapped
+            path.write_bytes(content[:-1000] + bytes(1000))
+    succeed("run", "--name", "base", "--force")
+    assert submission(root, "base") == expected
+
+
 def test_a_fold_in_other_hands_is_left_alone(root):
     before = snapshot(root / "outputs/base")
     with lock_folder(root / "outputs/base/fold1/seed0"):
@@ -92,7 +135,7 @@ def test_two_runs_at_once_do_not_corrupt_each_other(data, root, unbroken):
     twins = [launch("--input", data, "--name", "x", *LONGER) for _ in range(2)]
     for twin in twins:
         output = twin.communicate(timeout=120)[0]
-        assert twin.returncode == 0 or "Another process" in output, output
+        assert twin.returncode == 0, output
     succeed("--name", "x")
     assert submission(root) == unbroken
 

@@ -64,6 +64,8 @@ def test_the_window_comes_from_the_data():
     u_out = BREATHS.u_out.copy()
     u_out[80 + 44] = 0
     assert choose_window(replace(BREATHS, u_out=u_out), False) == 45
+    with_a_long_one = replace(BREATHS, starts=np.delete(BREATHS.starts, range(1, 12)))
+    assert (choose_window(with_a_long_one, False), choose_window(with_a_long_one, True)) == (32, 80)
 
 
 def test_the_probe_notices_a_changed_feature(monkeypatch):

@@ -1,6 +1,6 @@
 import numpy as np
 import pandas as pd
-from helpers import TINY, edit_data, fail, snapshot, succeed
+from helpers import TINY, call, edit_data, fail, snapshot, succeed
 from safetensors.numpy import load, save
 
 
@@ -43,6 +43,32 @@ def test_the_plain_network_never_sees_what_was_recovered(data, root):
     plain, taught = train("plain", "--no-learn-recovered"), train("taught", "--no-recover", "--pseudo-labels", "base")
     assert alone["network.safetensors"] == learning["network.safetensors"] != taught["network.safetensors"]
     assert plain["filler.safetensors"] != learning["filler.safetensors"]
+
+
+def test_labels_while_breathing_out_move_no_weight(data, root):
+    spoilt = edit_data(data, root / "spoilt", train=lambda f: f.assign(pressure=f.pressure.mask(f.u_out == 1, 77.7)))
+    succeed("train", "--input", spoilt, "--name", "spoilt", *TINY, "--fold", 0)
+    assert read_results(root / "outputs/spoilt/fold0") == read_results(root / "outputs/base/fold0")
+
+
+def test_pseudo_labels_hold_nothing_recovered(data, root):
+    succeed("train", "--input", data, "--name", "plain", *TINY, "--no-recover")
+    for teacher in ("base", "plain"):  # the same networks, with and without recovery
+        options = ("--name", f"from-{teacher}", "--pseudo-labels", teacher, "--no-recover", "--fold", 0)
+        succeed("train", "--input", data, *TINY, *options)
+    assert read_results(root / "outputs/from-base/fold0") == read_results(root / "outputs/from-plain/fold0")
+
+
+def test_labels_cannot_travel_through_a_simulated_run(data, root):
+    def train(folder, name, *options):
+        return call("train", "--input", folder, "--name", name, *TINY, "--no-recover", *options)
+
+    succeed("simulate", "--out", "made", "--train-breaths", 60, "--test-breaths", 5)
+    assert train(data, "final", "--all-data")[0] == 0
+    assert train("made", "clean", "--all-data")[0] == 0
+    assert train("made", "tainted", "--all-data", "--warm-start", "final")[0] == 0
+    assert "would leak" in train(data, "x", "--warm-start", "tainted")[2]
+    assert train(data, "y", "--warm-start", "clean", "--fold", 1)[0] == 0
 
 
 def test_a_source_with_other_folds_is_refused(data, root):

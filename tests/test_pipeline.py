@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -5,11 +6,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, edit_data, fail, read_json, snapshot, succeed
+from helpers import TINY, edit_data, fail, list_runs, read_json, snapshot, succeed
 
 import ventilator
 from ventilator.data.features import FEATURES
-from ventilator.data.grid import snap_to_grid
+from ventilator.data.grid import GRID_STEP, snap_to_grid
 from ventilator.stages import shared
 
 
@@ -62,6 +63,7 @@ def test_a_moved_run_predicts_each_breath_the_same_in_any_company(data, root):
     alone = pd.read_csv("outputs/moved here/submission.csv").set_index("id").pressure
     assert not alone.equals(expected)
     assert predict(test, name="moved here").equals(alone)
+    assert predict(test, "--recover", name="moved here").equals(expected)
 
 
 def test_breaths_of_any_length_get_real_predictions(data, root):
@@ -107,8 +109,8 @@ def test_a_run_is_never_continued_with_anything_else(data, root, monkeypatch):
     resaved = edit_data(data, root / "resaved", train=lambda f: f[::-1])
     succeed("train", "--name", "base", "--input", resaved)
     monkeypatch.setitem(FEATURES, "lung", lambda w: [w.R] * 6)
-    assert "features' code has changed" in fail("train", "--name", "base")
-    assert "features' code has changed" in fail("predict", "--test", data / "test.csv", "--out", "out.csv")
+    assert "has changed since" in fail("train", "--name", "base")
+    assert "has changed since" in fail("predict", "--test", data / "test.csv", "--out", "out.csv")
     assert snapshot(root / "outputs/base") == before
     (root / "outputs/base/config.json").unlink()
     assert "no config.json" in fail("train", "--name", "base", "--input", data)
@@ -130,6 +132,85 @@ def test_data_from_another_rig_are_neither_recovered_nor_snapped(data, root):
     assert np.abs(snap_to_grid(pressure) - pressure).max() > 0.03
 
 
+def test_recovery_that_disagrees_with_the_labels_is_not_used(data, root):
+    shifted = edit_data(data, root / "shifted", train=lambda f: f.assign(pressure=f.pressure + 50 * GRID_STEP))
+    assert "nothing is recovered" in succeed("--input", shifted, "--name", "shifted", *TINY)
+    assert not pd.read_parquet("outputs/shifted/test.parquet").source.any()
+
+
+def test_a_rounded_test_file_is_named_as_the_cause(data, root):
+    rounded = edit_data(data, root / "rounded", test=lambda f: f.round({"u_in": 3}))
+    out = succeed("--input", rounded, "--name", "rounded", *TINY)
+    assert "Recovered of the test file: 0.0%" in out
+    assert "test.csv was rounded" in out
+    assert "Warning" not in succeed("ensemble", "--name", "base")
+
+
+def test_a_grown_run_equals_one_that_was_made_so(data, root):
+    succeed("--input", data, "--name", "whole", *TINY, "--seeds", 2)
+    succeed("--input", data, "--name", "grown", *TINY, "--no-recover")
+    kept = root / "outputs/grown/fold0/seed0/network.safetensors"
+    written = kept.stat().st_mtime_ns
+    assert "2 of 2 jobs" in succeed("train", "--name", "grown", "--recover")
+    assert "2 of 4 jobs" in succeed("run", "--name", "grown", "--seeds", 2)
+    assert kept.stat().st_mtime_ns == written
+    for pattern in ("*.safetensors", "*.parquet", "*.csv", "*.toml"):
+        assert snapshot(root / "outputs/grown", pattern) == snapshot(root / "outputs/whole", pattern)
+    assert "--seeds 2, not 1" in fail("train", "--name", "grown", "--seeds", 1)
+
+
+def test_run_keeps_the_method_of_the_last_ensemble(root):
+    succeed("ensemble", "--method", "mean")
+    succeed("run", "--name", "base")
+    assert read_json("outputs/base/metrics.json")["method"] == "mean"
+
+
+def test_a_mistyped_fold_locks_nothing_and_an_ignored_option_is_named(data, root):
+    options = ("train", "--input", data, "--name", "x", *TINY, "--max-hours", 1e-9)
+    assert "Unknown fold 7" in fail(*options, "--fold", 7)
+    out = succeed(*options, "--backbone", "cnn")
+    assert [line for line in out.splitlines() if "ignores" in line] == ["Note: backbone cnn ignores --layers."]
+
+
+def test_one_unreadable_run_hides_no_other(root):
+    config = shutil.copytree(root / "outputs/base", root / "outputs/odd") / "config.json"
+    config.write_text(config.read_text().replace('"warmup"', '"warm_up"'))
+    assert list_runs("state") == {"base": "done", "odd": "unreadable"}
+    assert "no setting 'warm_up'" in fail("report", "--name", "odd")
+
+
+def test_a_test_file_with_nothing_to_predict_is_refused(data, root):
+    idle = edit_data(data, root / "idle", test=lambda f: f.assign(u_out=1))
+    assert "no row has u_out = 0" in fail("--input", idle, *TINY)
+
+
+def test_the_cache_keeps_few_sets_of_features(data, root):
+    for name in ("starter", "lung", "clock", "valve"):
+        succeed("features", "--input", data, "--features", name)
+    assert len(list(root.glob("outputs/.cache/**/features.npy"))) == 2
+
+
+@pytest.mark.parametrize("stage", [("predict", "--test"), ("recover",)])
+def test_out_replaces_only_an_earlier_result(data, root, stage):
+    command = (*stage, shutil.copytree(data, root / "input") / "test.csv", "--out")
+    (root / "notes.txt").write_text("mine")
+    before = snapshot(root)
+    others = ("train.csv", "nowhere/../test.csv", "sample_submission.csv", "../notes.txt")
+    for out in (*(f"input/{name}" for name in others), "outputs/base/config.json", "outputs/base/submission.csv"):
+        assert "--out" in fail(*command, out)
+    assert snapshot(root) == before
+
+    (root / "link.csv").symlink_to("real.csv")
+    for _ in range(2):
+        succeed(*command, "link.csv")
+    os.mkfifo("pipe")
+    with subprocess.Popen(["cat", "pipe"], stdout=subprocess.PIPE) as reader:
+        succeed(*command, "pipe")
+        assert reader.stdout.read() == (root / "real.csv").read_bytes()
+    assert (root / "link.csv").is_symlink()
+    assert (root / "pipe").is_fifo()
+
+
 def test_the_baseline_preset_runs_on_whole_breaths(data, root):
     succeed("train", "--input", data, "--preset", "baseline", "--steps", 1, "--folds", 2, "--batch-size", 2)
     config = read_json("outputs/baseline/config.json")
@@ -139,7 +220,7 @@ def test_the_baseline_preset_runs_on_whole_breaths(data, root):
 def test_seeds_and_the_final_fit(data, root):
     out = succeed("--input", data, "--name", "final", *TINY, "--all-data", "--seeds", 2, "--warm-start", "base")
     assert "No CV" in out
-    assert "MAE" not in out
+    assert "Out-of-fold" not in out
     first, second = (pd.read_parquet(f"outputs/final/fold0/seed{seed}/test.parquet") for seed in (0, 1))
     assert not first.network.equals(second.network)
     np.testing.assert_allclose(pd.read_parquet("outputs/final/test.parquet").network, (first + second).network / 2)

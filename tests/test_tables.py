@@ -58,6 +58,8 @@ def test_a_file_reads_the_same_however_it_was_saved(frame, tmp_path, form):
         ("u_in", "", "empty"),
         ("u_in", "NaN", "not a number"),
         ("pressure", "inf", "not a finite"),
+        ("pressure", "-9999", "outside -50 to 200"),
+        ("pressure", "1e39", "outside -50 to 200"),
         ("u_in", "abc", "'abc' is not a number"),
         ("u_in", "250", "outside 0 to 100"),
         ("id", "3", "duplicate"),

@@ -9,17 +9,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ventilator.data.predictions import Predictions, Source
 from ventilator.errors import OutOfTime, UserError
+from ventilator.jobs import rehearsal
+from ventilator.models.heads import Point
 from ventilator.models.network import Network, Output, pull_to_target
-from ventilator.runs import training
+from ventilator.pipeline.ensemble import combine
 from ventilator.runs.folder import Run
-from ventilator.runs.predictions import Predictions, Source, combine
 from ventilator.settings import Settings, choose_preset
 from ventilator.training import loop
 from ventilator.training.examples import Batch, Examples
-from ventilator.training.loop import Watch, draw_batches, train_network
+from ventilator.training.loop import Watch, draw_batches, run_steps
 from ventilator.training.loss import compute_loss
-from ventilator.training.optimizer import orthogonalise
+from ventilator.training.optimizer import Muon, orthogonalise
 
 # Dropout, batch statistics and mixup: every kind of state that a checkpoint must carry.
 SETTINGS = Settings(backbone="cnn-lstm", width=12, batch_size=4, mixup=0.5)
@@ -36,7 +38,7 @@ def test_the_loss_is_the_mae_of_scored_rows():
     scored = torch.tensor([[True, True, False], [True, False, False]])
     predicted = torch.tensor([[1.0, -2.0, torch.nan], [6.0, 99.0, torch.inf]])
     batch = Batch((), torch.zeros(2, 3), scored)
-    assert compute_loss(Output(predicted, torch.empty(0), None), batch, extra_targets=0) == (3, 3)
+    assert compute_loss(Point(), Output(predicted, None, torch.empty(0)), batch, extra_targets=0) == (3, 3)
 
 
 @pytest.mark.parametrize("steps", [32, 80])
@@ -53,8 +55,8 @@ def test_extra_targets_are_the_changes_between_scored_rows():
     changes = torch.stack([pressure - pressure.roll(lag) for lag in (1, 2, 3, 4)], dim=-1)
     changes[:, 6:] = 1e6
     batch = Batch((), pressure, scored)
-    assert compute_loss(Output(pressure, changes, None), batch, extra_targets=2)[0] == 0
-    assert compute_loss(Output(pressure, changes + 1, None), batch, extra_targets=2)[0] == 2
+    assert compute_loss(Point(), Output(pressure, None, changes), batch, extra_targets=2)[0] == 0
+    assert compute_loss(Point(), Output(pressure, None, changes + 1), batch, extra_targets=2)[0] == 2
 
 
 def test_mixup_mixes_inputs_and_labels_alike():
@@ -70,6 +72,29 @@ def test_muons_updates_are_nearly_orthogonal(shape):
     assert 0.6 < values.min() <= values.max() < 1.25
 
 
+def test_muon_matches_a_plain_reference():
+    torch.manual_seed(0)
+    shapes, rate, decay = [(12, 20), (12, 20), (30, 10)], 0.05, 0.1
+    ours = [torch.nn.Parameter(torch.randn(shape, dtype=torch.float64)) for shape in shapes]
+    plain = [matrix.detach().clone() for matrix in ours]
+    momenta = [torch.zeros_like(matrix) for matrix in plain]
+    muon = Muon(ours, decay)
+    for group in muon.param_groups:
+        group["lr"] = rate
+    for _ in range(3):
+        for number, matrix in enumerate(ours):
+            matrix.grad = torch.randn_like(matrix)
+            momenta[number] = 0.9 * momenta[number] + matrix.grad
+            left, values, right = torch.linalg.svd(matrix.grad + 0.9 * momenta[number], full_matrices=False)
+            values = values / values.norm()
+            for _ in range(5):
+                values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+            step = 0.2 * max(matrix.shape) ** 0.5 * (left * values) @ right
+            plain[number] = plain[number] * (1 - rate * decay) - rate * step
+        muon.step()
+    torch.testing.assert_close([matrix.detach() for matrix in ours], plain)
+
+
 @given(st.integers(1, 20), st.integers(1, 25), st.integers(0, 30))
 def test_batches_can_start_at_any_step(count, size, first):
     pool = torch.arange(count) * 2
@@ -78,23 +103,30 @@ def test_batches_can_start_at_any_step(count, size, first):
     assert all(len(set(batch) & set(pool.tolist())) == min(size, count) for batch in whole)
 
 
-@pytest.mark.parametrize("damage", [False, True])
+@pytest.mark.parametrize(
+    "damage", [None, lambda content: content[:-100], lambda content: content[:-9000] + bytes(9000)]
+)
 def test_stopping_at_every_chance_gives_the_same_weights(tmp_path, damage):
     unbroken, examples = start()
-    train_network(unbroken, examples, SETTINGS, 30, seed=0)
+    run_steps(unbroken, examples, SETTINGS, 30, seed=0)
     reached = []
     for stop in itertools.count():
         network, examples = start()
         try:
-            train_network(
-                network, examples, SETTINGS, 30, 0, Watch(tmp_path / "n", examples, reached.append, deadline=0)
+            run_steps(
+                network,
+                examples,
+                SETTINGS,
+                30,
+                0,
+                Watch(tmp_path / "n", examples, lambda step, _: reached.append(step), deadline=0),
             )
             break
         except OutOfTime:
             if damage and stop == 4:
                 latest = max(tmp_path.iterdir(), key=lambda path: path.stat().st_mtime_ns)
-                latest.write_bytes(latest.read_bytes()[:-100])
-    assert len(reached) == loop.HISTORY_POINTS + damage  # a damaged checkpoint costs one interval
+                latest.write_bytes(damage(latest.read_bytes()))
+    assert len(reached) == loop.HISTORY_POINTS + bool(damage)  # a damaged checkpoint costs one interval
     assert all(torch.equal(tensor, network.state_dict()[name]) for name, tensor in unbroken.state_dict().items())
 
 
@@ -102,22 +134,22 @@ def test_a_diverging_loss_stops_and_keeps_the_last_good_state(tmp_path, monkeypa
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     network, examples = start()
 
-    def spoil(step):
+    def spoil(step, history):
         if step == 6:
             examples.features[:] = torch.nan
 
     with pytest.raises(UserError, match="stopped being finite"):
-        train_network(network, examples, SETTINGS, 24, 0, Watch(tmp_path / "n", report=spoil))
+        run_steps(network, examples, SETTINGS, 24, 0, Watch(tmp_path / "n", report=spoil))
     reached = []
-    train_network(*start(), SETTINGS, 24, 0, Watch(tmp_path / "n", report=reached.append))
+    run_steps(*start(), SETTINGS, 24, 0, Watch(tmp_path / "n", report=lambda step, _: reached.append(step)))
     assert reached[0] == 8
 
 
 def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(trained_root, monkeypatch):
     def estimate(step_seconds, now=math.inf):
         moments = itertools.accumulate(step_seconds, initial=0)
-        monkeypatch.setattr(training, "time", SimpleNamespace(perf_counter=moments.__next__, time=lambda: now))
-        return training.estimate_job_seconds(Run(trained_root / "outputs/base"), "cpu")
+        monkeypatch.setattr(rehearsal, "time", SimpleNamespace(perf_counter=moments.__next__, time=lambda: now))
+        return rehearsal.estimate_job_seconds(Run(trained_root / "outputs/base"), "cpu")
 
     steady = estimate([1] * 12)
     assert steady > 8 + 6  # the network's steps and the gap filler's, and then predicting
@@ -127,7 +159,7 @@ def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(
 
 def member(values, ids=(1, 2), source=Source.NETWORK):
     values = np.array(values, np.float32)
-    return Predictions(np.array(ids), values, values, np.full(2, source, np.int8), np.ones(2, bool))
+    return replace(Predictions.from_network(np.array(ids), values, values, True), source=np.full(2, source, np.int8))
 
 
 def test_members_are_joined_by_id_and_an_even_median_is_the_middle():

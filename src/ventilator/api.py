@@ -1,41 +1,66 @@
-"""The Python interface: load a run, and predict from a DataFrame."""
+"""A run, as Python sees it."""
 
+import os
+import tempfile
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from ventilator.data.breaths import INPUT_COLUMNS, make_breaths
-from ventilator.data.tables import make_table, match_columns
+from ventilator.data.predictions import make_submission
+from ventilator.frames import SOURCE, answer_frame, read_frame
+from ventilator.jobs.saved_models import SavedModels
+from ventilator.pipeline.held_out import load_held_out
+from ventilator.plugins import load_plugins
+from ventilator.runs.code import describe_edits
 from ventilator.runs.folder import Run
-from ventilator.runs.predicting import Ensemble
-from ventilator.runs.predictions import make_submission
+from ventilator.runs.status import require_current
+from ventilator.runs.workspace import Workspace
 from ventilator.training.devices import choose_device
-
-SOURCE = "The DataFrame"
 
 
 class LoadedRun:
-    def __init__(self, folder: str | Path, device: str = "auto", recover: bool = True) -> None:
-        self._run = Run(Path(folder))
-        self._ensemble = Ensemble(self._run, choose_device(device), recover)
+    def __init__(self, folder: str | Path, device: str, recover: bool | None, plugins: Sequence[str | Path]) -> None:
+        self.folder = Path(folder).absolute()
+        self._run = Run(self.folder)
+        self._device = device
+        self._recover = recover
+        self._plugins = load_plugins(map(Path, plugins))
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json. Stale metrics raise UserError."""
-        return self._run.require_current()
+        metrics = require_current(Run(self.folder))
+        self._warn_of_edits()
+        return metrics
+
+    @cached_property
+    def _models(self) -> SavedModels:
+        return SavedModels(self._run, choose_device(self._device), self._recover)
 
     def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`id` and `pressure`, with the rows and index of `frame`."""
-        cells = {}
-        for name, position in match_columns(SOURCE, list(map(str, frame.columns)), INPUT_COLUMNS).items():
-            column = frame.iloc[:, position]
-            cells[name] = pa.chunked_array([pa.array(column.astype("string") if column.dtype == object else column)])
-        table = make_table(SOURCE, cells, INPUT_COLUMNS, drop_empty_rows=False)
-        breaths = make_breaths(table)
+        for plugin in self._plugins:
+            plugin.load()  # another version may have taken its place
+        breaths, ids = read_frame(frame)
         self._run.data.require_seen(breaths, SOURCE)
-        submission, ids = make_submission(breaths, self._ensemble.predict(breaths)), table.get_integers("id")
-        pressure = submission["pressure"][np.searchsorted(submission["id"], ids)]
-        return pd.DataFrame({"id": ids, "pressure": pressure}, index=frame.index)
+        predictions = self._models.predict(breaths)
+        self._warn_of_edits()
+        return answer_frame(frame, ids, make_submission(breaths, predictions))
+
+    def oof(self, input: str | Path | None = None) -> pd.DataFrame:
+        """The table that `export` writes. `input` names the folder with the run's data, if they have moved."""
+        outputs = self.folder.parent
+        self._warn_of_edits()
+        with tempfile.TemporaryDirectory() as scratch:
+            has_cache = outputs.name == "outputs" and os.access(outputs / ".cache", os.W_OK)
+            workspace = Workspace(outputs.parent if has_cache else Path(scratch))
+            data = workspace.open_data_of(self._run, Path(input) if input else None)
+            return pd.DataFrame(load_held_out(Run(self.folder), data).tabulate())
+
+    def _warn_of_edits(self) -> None:
+        if notice := describe_edits(self._run):
+            warnings.warn(notice, stacklevel=3)

@@ -7,6 +7,10 @@ class UserError(Exception):
     """Something that the user can put right. The command line prints it without a traceback."""
 
 
+class Diverged(UserError):
+    """The loss stopped being finite."""
+
+
 class OutOfTime(Exception):
     """The deadline passed. All progress is saved."""
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from filelock import FileLock, Timeout
 
 from ventilator.errors import UserError
@@ -67,6 +68,12 @@ def digest_parts(*parts: Any) -> str:
     for part in parts:
         digest.update(part.encode() if isinstance(part, str) else part)
     return digest.hexdigest()[:16]
+
+
+def checksum_file(path: Path) -> str:
+    """For large files, where only accidents need finding: several times faster than `digest_file`."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from ventilator.errors import UserError, describe_unknown
-from ventilator.registry import BACKBONES, Entry
+from ventilator.registry import BACKBONES, HEADS, Entry, find_backbone
 
 FULL_SIZE = 75_450  # the competition's training breaths
 QUICK_SIZE = 2_000  # breaths for which `quick` was tuned
@@ -27,6 +27,7 @@ class Settings:
     """The defaults are the `quick` preset."""
 
     backbone: str = _setting("bilstm", f"One of: {', '.join(BACKBONES)}.")
+    head: str = _setting("point", f"The output and its loss. One of: {', '.join(HEADS)}.")
     steps: int = _setting(4500, "Optimiser steps per model.", 1, 1e8)
     recover: bool = _setting(True, "Recover exact pressures and fill the gaps. Without it: the network alone.")
     folds: int = _setting(5, "Number of folds.", 2, 1000)
@@ -44,6 +45,7 @@ class Settings:
     features: tuple[str, ...] = _setting(DEFAULT_FEATURES, "Names of functions in data/features.py.")
     scaling: bool = _setting(True, "Standardise the inputs and the pressure, per fold.")
     target_pull: bool = _setting(True, "Let the head pull a breath toward targets that are multiples of 5 cmH2O.")
+    expected_error: bool = _setting(True, "Also learn the error to expect of each of the network's predictions.")
     all_steps: bool = _setting(False, "Compute whole breaths, not just the window of scored steps.")
     batch_size: int = _setting(32, "Breaths per step.", 1)
     optimizer: Literal["muon", "adamw"] = _setting("muon", "For the weight matrices; AdamW does the rest.")
@@ -57,14 +59,9 @@ class Settings:
     threads: int = _setting(0, "CPU threads per model; 0 shares the cores among the models.", 0, 1024)
 
     def __post_init__(self) -> None:
-        if self.backbone not in BACKBONES:
-            raise describe_unknown("backbone", self.backbone, BACKBONES)
         for setting in fields(self):
-            value, lowest, highest = (
-                getattr(self, setting.name),
-                setting.metadata["lowest"],
-                setting.metadata["highest"],
-            )
+            value = getattr(self, setting.name)
+            lowest, highest = setting.metadata["lowest"], setting.metadata["highest"]
             if lowest is not None and not lowest <= value <= highest:
                 limits = f"from {lowest:.10g} to {highest:.10g}" if highest < math.inf else f"at least {lowest}"
                 raise UserError(f"{to_option(setting.name)} must be {limits}, not {value}.")
@@ -73,9 +70,14 @@ class Settings:
         if not self.features:
             raise UserError("--features needs at least one name.")
 
-    def count_filler_steps(self) -> int:
-        return math.ceil(self.steps * self.filler_steps) if self.recover else 0
+    def count_steps(self) -> dict[str, int]:
+        """Optimiser steps of each model that a job trains, in order."""
+        if not self.recover:
+            return {"network": self.steps}
+        return {"network": self.steps, "filler": math.ceil(self.steps * self.filler_steps)}
 
+
+GAP_SETTINGS = ("recover", "filler_steps", "learn_recovered")  # the plain network does not depend on these
 
 PRESETS = {
     "demo": Settings(steps=400),
@@ -88,6 +90,7 @@ PRESETS = {
     "baseline": Settings(
         backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, target_pull=False,
         all_steps=True, optimizer="adamw", learning_rate=0.001, warmup=0, weight_decay=0, extra_targets=0,
+        expected_error=False,
     ),
 }  # fmt: skip
 
@@ -101,9 +104,10 @@ def resolve_settings(preset: str, overrides: Mapping[str, Any], budget: float = 
     if preset not in PRESETS:
         raise describe_unknown("preset", preset, PRESETS)
     base = PRESETS[preset]
-    backbone = replace(base, **overrides).backbone
-    tuned = BACKBONES[backbone] if backbone != base.backbone else Entry(backbone)
-    steps = max(round(base.steps * tuned.steps * budget), min(FEWEST_STEPS, round(base.steps * tuned.steps)))
+    backbone = overrides.get("backbone", base.backbone)
+    tuned = find_backbone(backbone) if backbone != base.backbone else Entry(backbone)
+    whole = base.steps * tuned.steps
+    steps = round(max(whole * budget, min(FEWEST_STEPS, whole)))
     rates = {name: round(getattr(base, name) * getattr(tuned, name), 9) for name in ("learning_rate", "weight_decay")}
     return replace(base, **{"steps": steps, **rates, **overrides})
 
@@ -116,4 +120,21 @@ def choose_preset(breath_count: int, has_gpu: bool) -> tuple[str, float]:
 
 
 def load_settings(saved: Mapping[str, Any]) -> Settings:
+    if unknown := saved.keys() - {setting.name for setting in fields(Settings)}:
+        raise UserError(f"This version has no setting {min(unknown)!r}.")
     return replace(Settings(**saved), features=tuple(saved["features"]))
+
+
+def to_arguments(options: Mapping[str, Any]) -> list[str]:
+    """Options by name, as words of a command line."""
+    words = []
+    for name, value in options.items():
+        if isinstance(value, bool):
+            words.append(to_option(name if value else f"no_{name}"))
+        elif isinstance(value, list | tuple | range):
+            words += [to_option(name), *map(str, value)]
+        elif str(value).startswith("-"):
+            words.append(f"{to_option(name)}={value}")
+        elif value is not None:
+            words += [to_option(name), str(value)]
+    return words

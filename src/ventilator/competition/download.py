@@ -9,14 +9,14 @@ from ventilator.competition.client import connect
 from ventilator.data.tables import ZIP_ERRORS, find_table
 from ventilator.errors import UserError
 from ventilator.files import lock_folder
-from ventilator.rig.simulated import is_simulated
+from ventilator.simulation.folders import has_marker
 
 FILES = ("sample_submission.csv", "test.csv", "train.csv")
 
 
 def download_files(folder: Path, timeout: float) -> list[str]:
     """Returns the names of the files added."""
-    if is_simulated(folder):
+    if has_marker(folder):
         raise UserError(f"{folder} holds simulated data. Move them away, or choose another --input.")
     if all(find_table(folder, Path(name).stem) for name in FILES):
         return []

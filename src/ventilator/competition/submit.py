@@ -13,6 +13,7 @@ from ventilator.data.tables import read_table
 from ventilator.errors import UserError
 from ventilator.runs.dataset import Dataset, require_same_ids
 from ventilator.runs.folder import Run, list_runs
+from ventilator.runs.status import require_current
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 15.0
 MAX_FAILED_POLLS = 3
@@ -23,9 +24,9 @@ def check_submission(run: Run, data: Dataset) -> Entry:
     if run.data.simulated or data.record.simulated:
         raise UserError(
             f"Run {run.name} was made from simulated data, so it is not sent. Run `download` first. "
-            "(A folder counts as simulated while it holds simulated.json.)"
+            "(Simulated files are known by their breath ids, or by a simulated.json beside them.)"
         )
-    metrics = run.require_current()
+    metrics = require_current(run)
     table = read_table(run.submission_path, ("id", "pressure"))
     require_same_ids(table.get_integers("id"), table.source, data.test.id, str(data.test_file.path))
     data.require_sample_ids()

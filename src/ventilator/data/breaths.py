@@ -13,6 +13,8 @@ from ventilator.files import digest_parts
 INPUT_COLUMNS = ("id", "breath_id", "R", "C", "time_step", "u_in", "u_out")
 MAX_STEPS = 1000
 MIN_WINDOW = 32
+WHOLE_BREATH = 80  # steps
+PRESSURE_LIMITS = (-50, 200)  # cmH2O; beyond them lie codes for a missing value, such as -9999
 USUAL_DT = 0.033  # s
 
 
@@ -59,6 +61,11 @@ class Breaths:
         rows, real = self.locate(chosen, steps)
         return rows, real & (self.u_out[rows] == 0)
 
+    def cut_labels(self, chosen: np.ndarray, steps: int) -> np.ndarray:
+        """(chosen, steps): the pressure of the scored rows, and NaN elsewhere."""
+        rows, scored = self.locate_scored(chosen, steps)
+        return np.where(scored, self.pressure[rows], np.nan).astype(np.float32)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -77,7 +84,9 @@ def make_breaths(table: Table) -> Breaths:
     _check_values(table)
     breath_id, time = table.get_integers("breath_id"), columns["time_step"]
     order: np.ndarray | slice = slice(None)
-    if not ((breath_id[1:] > breath_id[:-1]) | (breath_id[1:] == breath_id[:-1]) & (time[1:] > time[:-1])).all():
+    next_breath = breath_id[1:] > breath_id[:-1]
+    next_step = (breath_id[1:] == breath_id[:-1]) & (time[1:] > time[:-1])
+    if not (next_breath | next_step).all():
         order = np.lexsort((time, breath_id))
     breath_id, time = breath_id[order], time[order]
     same_breath = breath_id[1:] == breath_id[:-1]
@@ -121,8 +130,16 @@ def _check_values(table: Table) -> None:
     table.require_unique("id")
     table.require("u_in", (columns["u_in"] > -1e-6) & (columns["u_in"] < 100 + 1e-6), "is outside 0 to 100")
     table.require("time_step", (columns["time_step"] > -1e-6) & (columns["time_step"] <= 100), "is outside 0 to 100 s")
+    if "pressure" in columns:
+        require_pressures(table)
     for name in ("R", "C"):
         table.require(name, (columns[name] >= 0.001) & (columns[name] <= 1000), "is outside 0.001 to 1000")
+
+
+def require_pressures(table: Table, column: str = "pressure") -> None:
+    lowest, highest = PRESSURE_LIMITS
+    values = table.columns[column]
+    table.require(column, (values >= lowest) & (values <= highest), f"is outside {lowest} to {highest} cmH2O")
 
 
 def describe_odd_lengths(breaths: Breaths) -> str | None:
@@ -139,4 +156,7 @@ def describe_odd_lengths(breaths: Breaths) -> str | None:
 
 
 def choose_window(breaths: Breaths, all_steps: bool) -> int:
-    return max(MIN_WINDOW, int((breaths.lengths if all_steps else breaths.scored_lengths).max()))
+    """Reaches the longest breath, outliers apart: every breath is padded to it, so one must not cost them all."""
+    lengths = breaths.lengths if all_steps else breaths.scored_lengths
+    ordinary = lengths[lengths <= max(WHOLE_BREATH, 2 * np.median(lengths))]
+    return max(MIN_WINDOW, int(ordinary.max()))

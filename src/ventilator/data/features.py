@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from ventilator.data.breaths import USUAL_DT, Breaths
 from ventilator.data.phase import compute_tail, find_phase
-from ventilator.errors import describe_unknown
-from ventilator.files import digest_file
+from ventilator.errors import UserError, describe_unknown
 
 CHUNK = 1000  # breaths, or 7 MB of features
 PACE_STEPS = 24  # every real breath has this many
@@ -52,9 +50,17 @@ def cut_window(breaths: Breaths, chosen: np.ndarray, steps: int) -> Window:
     rows, real = breaths.locate(chosen, steps)
     time = breaths.time_step[rows] + np.cumsum(~real, axis=1) * USUAL_DT
     dt = np.diff(time, axis=1, prepend=2 * time[:, :1] - time[:, 1:2]).clip(1e-4)
-    columns = (breaths.R[chosen, None], breaths.C[chosen, None], find_phase(breaths, chosen)[:, None], time, dt)
-    columns += (breaths.u_in[rows].clip(0) * real, breaths.u_out[rows] | ~real, real)  # type: ignore[assignment]
-    return Window(*(column.astype(np.float32) for column in columns))
+    columns = {
+        "R": breaths.R[chosen, None],
+        "C": breaths.C[chosen, None],
+        "phase": find_phase(breaths, chosen)[:, None],
+        "time": time,
+        "dt": dt,
+        "u_in": np.where(real, breaths.u_in[rows].clip(0), 0),
+        "u_out": np.where(real, breaths.u_out[rows], 1),
+        "real": real,
+    }
+    return Window(**{name: column.astype(np.float32) for name, column in columns.items()})
 
 
 def shift(values: np.ndarray, steps: int) -> np.ndarray:
@@ -87,7 +93,10 @@ FEATURES: dict[str, Feature] = {}
 
 
 def feature(function: Feature) -> Feature:
-    FEATURES[function.__name__] = function
+    name = function.__name__
+    if name in FEATURES and FEATURES[name].__module__ != function.__module__:
+        raise UserError(f"There already is a feature {name!r}. Give yours another name.")
+    FEATURES[name] = function
     return function
 
 
@@ -155,16 +164,41 @@ def roughness(w: Window) -> list[np.ndarray]:
     return [np.log(typical + 0.01), *(np.arcsinh(smooth(np.abs(x), w.dt, 0.1)) for x in (w.change, w.bend))]
 
 
+def find_feature(name: str) -> Feature:
+    if name not in FEATURES:
+        raise describe_unknown("feature", name, FEATURES)
+    return FEATURES[name]
+
+
+def edit_features(names: Sequence[str], add: Sequence[str], drop: Sequence[str]) -> tuple[str, ...]:
+    for name in drop:
+        find_feature(name)  # refuses a misspelt one
+    return tuple(name for name in dict.fromkeys([*names, *add]) if name not in drop)
+
+
+def name_features(names: Sequence[str]) -> list[str]:
+    """Where each is defined."""
+    return [f"{function.__module__}.{function.__name__}" for function in map(find_feature, names)]
+
+
 def compute_features(breaths: Breaths, chosen: np.ndarray, steps: int, names: Sequence[str]) -> np.ndarray:
     """(chosen, steps, columns), unscaled. For many breaths, call it CHUNK at a time."""
-    if unknown := [name for name in names if name not in FEATURES]:
-        raise describe_unknown("feature", unknown[0], FEATURES)
     window = cut_window(breaths, chosen, steps)
-    columns = [column for name in names for column in FEATURES[name](window)]
+    columns = [column for name in names for column in _compute_columns(name, window)]
     stacked = np.empty((len(columns), len(chosen), steps), np.float32)
     for plane, column in zip(stacked, columns, strict=True):
         plane[:] = column
     return np.ascontiguousarray(stacked.transpose(1, 2, 0))
+
+
+def _compute_columns(name: str, window: Window) -> list[np.ndarray]:
+    columns = find_feature(name)(window)
+    shapes = (window.time.shape, window.R.shape)
+    if not isinstance(columns, list | tuple) or any(np.shape(column) not in shapes for column in columns):
+        raise UserError(f"Feature {name} must return a list of arrays, each (breaths, steps) or (breaths, 1).")
+    if not all(np.isfinite(column).all() for column in columns):
+        raise UserError(f"Feature {name} gives values that are not finite. Note that u_in can be 0.")
+    return columns
 
 
 def probe_features(names: Sequence[str]) -> list[float]:
@@ -173,15 +207,17 @@ def probe_features(names: Sequence[str]) -> list[float]:
     time = 0.0335 * step + 2e-4 * np.sin(step**2)
     inhaling = np.array([[30], [32], [29]]) > step
     u_in = np.where(inhaling, np.array([[3], [20], [90]]) * np.sin(step * 0.7 + 1).clip(0), compute_tail(time + 0.01))
-    lungs, rows = np.array([[5.0, 20, 50], [50, 10, 20]]), np.arange(240)
-    starts = np.array([0, 80, 160, 187])  # the last breath is padded, and has no tail
+    rows = np.arange(240)
     probe = Breaths(
-        rows[:3], lungs[0], lungs[1], starts, rows, np.tile(time, 3), u_in.ravel(), ~inhaling.ravel(), rows[:0]
+        breath_id=rows[:3],
+        R=np.array([5.0, 20, 50]),
+        C=np.array([50.0, 10, 20]),
+        starts=np.array([0, 80, 160, 187]),  # the last breath is padded, and has no tail
+        id=rows,
+        time_step=np.tile(time, 3),
+        u_in=u_in.ravel(),
+        u_out=~inhaling.ravel(),
+        pressure=rows[:0],
     )
     weights = np.linspace(1, 2, 96).reshape(3, 32, 1)
     return list((compute_features(probe, rows[:3], 32, names) * weights).mean(axis=(0, 1)).tolist())
-
-
-def digest_features() -> str:
-    """Caches are cheap to make again, so unlike runs they are dropped on any edit."""
-    return digest_file(Path(__file__))

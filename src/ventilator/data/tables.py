@@ -135,6 +135,11 @@ def write_csv(path: Path, columns: Mapping[str, np.ndarray]) -> None:
         append(columns)
 
 
+def write_parquet(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+    with write_atomically(path) as temporary:
+        pyarrow.parquet.write_table(pa.table(dict(columns)), temporary, use_dictionary=False)
+
+
 def _clean_name(cell: str) -> str:
     return cell.strip().lower().replace(" ", "_")
 

@@ -1,18 +1,21 @@
 """The gap filler: a network that is also given what was recovered of a breath."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ventilator.data.grid import GRID_STEP, LOWEST_PRESSURE
-from ventilator.models.layers import make_dense
-from ventilator.models.network import Network, Output, apply_in_float32
-from ventilator.rig.recovery import RECOVERY_STEPS, Recovery
+from ventilator.models.layers import make_dense, make_zeroed
+from ventilator.models.network import Network, Output, apply_in_float32, bound_log_error
+from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
 from ventilator.settings import Settings
 
 TYPICAL_PRESSURE = 17.0  # cmH2O
-CLUE_COLUMNS, CLUE_WIDTH = 19, 64
+PRESSURE_SPREAD = 9.0
+CLUE_COLUMNS = 19
+CLUE_WIDTH = 64
 
 
 class Recovered(NamedTuple):
@@ -26,10 +29,10 @@ class Recovered(NamedTuple):
     def from_recovery(recovery: Recovery, steps: int, device: torch.device) -> "Recovered":
         level, setting, clues = (torch.from_numpy(array).to(device) for array in vars(recovery).values())
         pressure = torch.where(level >= 0, LOWEST_PRESSURE + GRID_STEP * level, torch.nan)
-        extra, pad = steps - RECOVERY_STEPS, torch.nn.functional.pad
-        return Recovered(
-            pad(pressure, (0, extra), value=torch.nan), setting, pad(clues, (0, 0, 0, extra), value=torch.nan)
-        )
+        extra = steps - RECOVERY_STEPS
+        pressure = nn.functional.pad(pressure, (0, extra), value=torch.nan)
+        clues = nn.functional.pad(clues, (0, 0, 0, extra), value=torch.nan)
+        return Recovered(pressure, setting, clues)
 
     def select(self, chosen: Tensor) -> "Recovered":
         return Recovered(self.pressure[chosen], self.setting[chosen], self.clues[chosen])
@@ -52,7 +55,7 @@ class Anchors(NamedTuple):
         after = torch.where(known, step, steps).flip(1).cummin(dim=1).values.flip(1)
         start = torch.where(before >= 0, before, after).clamp(0, steps - 1)
         end = torch.where(after < steps, after, before).clamp(0, steps - 1)
-        along = ((step - start) / (end - start).clamp(min=1)).clamp(0, 1) * (end > start)
+        along = torch.where(end > start, (step - start) / (end - start).clamp(min=1), 0)
         return Anchors(start, end, along, before >= 0, after < steps)
 
     def interpolate(self, values: Tensor) -> Tensor:
@@ -63,10 +66,10 @@ class GapFiller(Network):
     """Predicts the whole breath with the clues in view, then pins that down as far as it trusts the pins."""
 
     def __init__(self, feature_count: int, settings: Settings) -> None:
-        super().__init__(feature_count, settings)
+        super().__init__(feature_count, replace(settings, head="point", expected_error=False))
         self.read_clues = make_dense(CLUE_COLUMNS, CLUE_WIDTH, feature_count)
-        self.gap_head = nn.Linear(self.backbone.width, 2)
-        for parameter in (*self.read_clues[-1].parameters(), *self.gap_head.parameters()):
+        self.gap_head = make_zeroed(self.backbone.width, 2)
+        for parameter in self.read_clues[-1].parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, features: Tensor, real: Tensor, recovered: Recovered) -> Output:  # type: ignore[override]
@@ -74,8 +77,8 @@ class GapFiller(Network):
         hidden = self.backbone(self.scale_inputs(features) + self.read_clues(describe_gaps(recovered, anchors)), real)
         free = self.read_output(hidden, real)
         trust, log_error = apply_in_float32(self.gap_head, hidden).unbind(dim=-1)
-        pressure = pin_down(free.pressure, recovered.pressure, anchors, 2 * trust.sigmoid())
-        return Output(pressure, free.changes, (log_error - 1).clamp(-5, 5))
+        pressure = pin_down(free.centre, recovered.pressure, anchors, 2 * trust.sigmoid())
+        return free._replace(centre=pressure, log_error=bound_log_error(log_error))
 
 
 def pin_down(predicted: Tensor, recovered: Tensor, anchors: Anchors | None = None, trust: Tensor | float = 1) -> Tensor:
@@ -92,11 +95,30 @@ def describe_gaps(recovered: Recovered, anchors: Anchors) -> Tensor:
     rise = guess.diff(dim=1, prepend=guess[:, :1])
     kp, ki, target = recovered.setting[:, :, None].expand(-1, -1, len(step)).unbind(dim=1)
     side, bound, gap_mean = recovered.clues.unbind(dim=-1)
-    # Against a spread of 9 cmH2O, tenths would be lost: differences from the guess keep them.
-    offsets = [rise, rise.diff(dim=1, append=rise[:, -1:]), rise.diff(dim=1, prepend=rise[:, :1])]
-    offsets += [(target - guess) * (target > 0), (bound - guess) * ~known, (gap_mean - guess) * ~known]
-    columns = [known, anchors.has_before, anchors.has_after, target > 0, side.nan_to_num()]
-    columns += [~bound.isnan() & ~known, ~gap_mean.isnan() & ~known]
-    columns += [(step - anchors.start).abs().log1p(), (anchors.end - step).abs().log1p()]
-    columns += [kp.log1p(), ki.log1p(), target / 10 - 2, (guess - TYPICAL_PRESSURE) / 9]
-    return torch.stack([*columns, *(torch.stack(offsets).nan_to_num() * 4).asinh() / 2], dim=-1)
+    columns = {
+        "is recovered": known,
+        "has a recovered step before": anchors.has_before,
+        "has one after": anchors.has_after,
+        "has a setting": target > 0,
+        "side of the bound": side.nan_to_num(),
+        "has a bound": ~bound.isnan() & ~known,
+        "has a gap mean": ~gap_mean.isnan() & ~known,
+        "steps since the anchor": (step - anchors.start).abs().log1p(),
+        "steps to the next anchor": (anchors.end - step).abs().log1p(),
+        "kp": kp.log1p(),
+        "ki": ki.log1p(),
+        "target": target / 10 - 2,
+        "guess": (guess - TYPICAL_PRESSURE) / PRESSURE_SPREAD,
+        "rise": _magnify(rise),
+        "bend ahead": _magnify(rise.diff(dim=1, append=rise[:, -1:])),
+        "bend behind": _magnify(rise.diff(dim=1, prepend=rise[:, :1])),
+        "to the target": _magnify(torch.where(target > 0, target - guess, 0)),
+        "to the bound": _magnify(torch.where(known, 0, bound - guess)),
+        "to the gap mean": _magnify(torch.where(known, 0, gap_mean - guess)),
+    }
+    return torch.stack(list(columns.values()), dim=-1)
+
+
+def _magnify(difference: Tensor) -> Tensor:
+    """Against the pressure's spread, tenths of a cmH2O would be lost."""
+    return (4 * difference.nan_to_num()).asinh() / 2

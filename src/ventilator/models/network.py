@@ -1,15 +1,15 @@
-"""A backbone between the scaling that it was trained with and a linear head."""
+"""A backbone between the scaling that it was trained with and a head."""
 
-import importlib
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ventilator.models.layers import Backbone
-from ventilator.registry import BACKBONES
-from ventilator.rig.law import TARGET_SPACING
+from ventilator.data.law import TARGET_SPACING
+from ventilator.models.heads import Head
+from ventilator.models.layers import Backbone, make_zeroed
+from ventilator.registry import find_backbone, find_head
 from ventilator.settings import Settings
 
 LAGS = (1, 2, 3, 4)  # extra targets: the change in pressure over this many steps
@@ -21,7 +21,8 @@ VOTE_REACH = 4.0  # steps
 class Output(NamedTuple):
     """In cmH2O and float32, (batch, steps)."""
 
-    pressure: Tensor
+    centre: Tensor  # the pressure, unless the head makes something else of it
+    for_head: Tensor  # (batch, steps, the head's columns), raw
     changes: Tensor  # (batch, steps, LAGS), or no columns
     log_error: Tensor | None = None  # the error that the network expects of itself
 
@@ -34,12 +35,15 @@ class Network(nn.Module):
 
     def __init__(self, feature_count: int, settings: Settings) -> None:
         super().__init__()
-        module, name = BACKBONES[settings.backbone].path.split(".")
-        backbone_class = getattr(importlib.import_module(f"ventilator.models.{module}"), name)
-        self.backbone: Backbone = backbone_class(feature_count, settings)
-        self.scales, self.pulls = settings.scaling, settings.target_pull
-        self.lag_count = len(LAGS) if settings.extra_targets else 0
-        self.head = nn.Linear(self.backbone.width, 1 + self.lag_count + 3 * self.pulls)
+        self.backbone: Backbone = find_backbone(settings.backbone).load()(feature_count, settings)
+        self.head_rule: Head = find_head(settings.head).load()()
+        self.scales = settings.scaling
+        self.pulls = settings.target_pull
+        lag_columns = len(LAGS) if settings.extra_targets else 0
+        pull_columns = 3 if settings.target_pull else 0
+        self.head_columns = [1, self.head_rule.columns, lag_columns, pull_columns]
+        self.head = nn.Linear(self.backbone.width, sum(self.head_columns))
+        self.error_head = make_zeroed(self.backbone.width, 1) if settings.expected_error else None
         self.register_buffer("input_mean", torch.zeros(feature_count))
         self.register_buffer("input_gain", torch.ones(feature_count))
         self.register_buffer("output_mean", torch.zeros(()))
@@ -49,7 +53,8 @@ class Network(nn.Module):
     def fit_scaling(self, features: Tensor, pressure: Tensor) -> None:
         """From training breaths only. A column that never varies in them is switched off: nothing is learnt of it."""
         if self.scales:
-            spread, self.input_mean[:] = torch.std_mean(features.flatten(0, 1), dim=0)
+            spread, mean = torch.std_mean(features.flatten(0, 1), dim=0)
+            self.input_mean[:] = mean
             self.input_gain[:] = torch.where(spread > 1e-5 * (1 + self.input_mean.abs()), 1 / spread, 0)
             self.output_mean.fill_(pressure.mean())
             self.output_scale.fill_(pressure.std(correction=0).clamp(min=1e-3))
@@ -60,14 +65,28 @@ class Network(nn.Module):
         return ((features - self.input_mean) * self.input_gain).clamp(-FURTHEST_INPUT, FURTHEST_INPUT)
 
     def read_output(self, hidden: Tensor, real: Tensor) -> Output:
-        raw = apply_in_float32(self.head, hidden)
-        pressure = raw[..., 0] * self.output_scale + self.output_mean
+        centre, for_head, changes, pull = apply_in_float32(self.head, hidden).split(self.head_columns, dim=-1)
+        centre = centre[..., 0] * self.output_scale + self.output_mean
         if self.pulls:
-            pressure = pull_to_target(pressure, raw[..., -3:], real)
-        return Output(pressure, raw[..., 1 : 1 + self.lag_count] * self.output_scale)
+            centre = pull_to_target(centre, pull, real)
+        log_error = None
+        if self.error_head is not None:  # detached, so that it changes no prediction
+            log_error = bound_log_error(apply_in_float32(self.error_head, hidden.detach())[..., 0])
+        return Output(centre, for_head, changes * self.output_scale, log_error)
 
     def forward(self, features: Tensor, real: Tensor) -> Output:
         return self.read_output(self.backbone(self.scale_inputs(features), real), real)
+
+    def predict(self, *inputs: Any) -> Tensor:
+        """(2, batch, steps): the pressure, and the error to expect of it or else NaN."""
+        output = self(*inputs)
+        pressure = self.head_rule.predict(output.centre, output.for_head)
+        error = torch.full_like(pressure, torch.nan) if output.log_error is None else output.log_error.exp()
+        return torch.stack([pressure, error])
+
+
+def bound_log_error(raw: Tensor) -> Tensor:
+    return (raw - 1).clamp(-5, 5)
 
 
 def apply_in_float32(head: nn.Module, hidden: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""The run folder and what is made from it: jobs, predictions, scores, ensembles, reports."""
+"""What a run stores: its folder, the record of each step, and older formats."""

@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from ventilator.data.breaths import Breaths
-from ventilator.data.cache import CachedFile, load_cached, load_or_make, open_array
-from ventilator.data.features import CHUNK, compute_features, digest_features, probe_features
+from ventilator.data.features import CHUNK, compute_features, name_features, probe_features
 from ventilator.data.tables import find_table, read_table
 from ventilator.errors import UserError
 from ventilator.files import digest_parts
-from ventilator.rig.recovery import Recovery, digest_decoder, recover_pressures
-from ventilator.rig.simulated import is_simulated
+from ventilator.fingerprints import fingerprint
+from ventilator.recovery.recover import Recovery, recover_pressures
+from ventilator.runs.cache import CachedFile, drop_oldest, load_cached, load_or_make, open_array
+from ventilator.simulation.folders import HAND_MADE_IDS, LEARNED_IDS, has_ids, has_marker
 from ventilator.threads import Advance, ignore_progress, map_in_threads
+
+KEPT_FEATURE_SETS = 2  # each takes 0.8 GB for the competition's files
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class DataRecord:
     test_breaths: int
     R: list[float]
     C: list[float]
+    learned: bool = False  # simulated by a lung that has seen real labels
 
     def require_seen(self, breaths: Breaths, source: str) -> None:
         for name, values, seen in (("R", breaths.R, self.R), ("C", breaths.C, self.C)):
@@ -50,6 +54,8 @@ class Dataset:
         self.train_file = CachedFile(train_path, cache, labelled=True)
         self.test_file = CachedFile(test_path, cache, labelled=False)
         self.train, self.test = self.train_file.breaths, self.test_file.breaths
+        if self.test.u_out.all():
+            raise UserError(f"{test_path}, column u_out: no row has u_out = 0, so there is nothing to predict.")
 
     def _require_table(self, stem: str) -> Path:
         if path := find_table(self.folder, stem):
@@ -61,15 +67,19 @@ class Dataset:
 
     @cached_property
     def record(self) -> DataRecord:
+        ids = (self.train.breath_id, self.test.breath_id)
+        learned = any(has_ids(breath_id, LEARNED_IDS) for breath_id in ids)
+        hand_made = any(has_ids(breath_id, HAND_MADE_IDS) for breath_id in ids)
         return DataRecord(
-            str(self.folder.resolve()),
-            self.train_file.digest,
-            self.test_file.digest,
-            is_simulated(self.folder),
-            len(self.train),
-            len(self.test),
-            np.unique(self.train.R).tolist(),
-            np.unique(self.train.C).tolist(),
+            input=str(self.folder.resolve()),
+            train_digest=self.train_file.digest,
+            test_digest=self.test_file.digest,
+            simulated=learned or hand_made or has_marker(self.folder),
+            train_breaths=len(self.train),
+            test_breaths=len(self.test),
+            R=np.unique(self.train.R).tolist(),
+            C=np.unique(self.train.C).tolist(),
+            learned=learned,
         )
 
     def require_sample_ids(self) -> None:
@@ -81,7 +91,8 @@ class Dataset:
         self, window: int, names: Sequence[str], threads: int = 1, advance: Advance = ignore_progress
     ) -> np.ndarray:
         probe = probe_features(names)
-        folder = self._locate_cache(window, names, probe, digest_features())
+        folder = self.train_file.folder / f"features-{digest_parts(repr((window, tuple(names))))}"
+        code = fingerprint("ventilator.data.features.compute_features", *name_features(names))
 
         def make() -> None:
             """Chunk by chunk to the disk: the whole array would take 0.8 GB for the competition's files."""
@@ -95,7 +106,9 @@ class Dataset:
 
                 map_in_threads(fill, self._list_chunks(), threads)
 
-        return load_or_make(folder, ["features"], make)["features"]
+        features = load_or_make(folder, self._list_inputs(code=code, probe=probe), ["features"], make)["features"]
+        drop_oldest(folder.parent.glob("features-*"), KEPT_FEATURE_SETS)
+        return features
 
     def load_recovery(self, threads: int = 1, advance: Advance = ignore_progress) -> Recovery:
         """Without a model, and blind: training breaths go through it exactly as test breaths do."""
@@ -105,15 +118,16 @@ class Dataset:
             parts = [recover_pressures(b, np.arange(len(b)), None, threads, advance) for b in (self.train, self.test)]
             return {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
 
-        return Recovery(**load_cached(self._locate_cache(digest_decoder()), names, compute))
+        inputs = self._list_inputs(code=fingerprint("ventilator.recovery.recover.recover_pressures"))
+        return Recovery(**load_cached(self.train_file.folder / "recovery", inputs, names, compute))
 
     def _list_chunks(self) -> Iterator[tuple[Breaths, np.ndarray, int]]:
         for breaths, offset in ((self.train, 0), (self.test, len(self.train))):
             for start in range(0, len(breaths), CHUNK):
                 yield breaths, np.arange(start, min(start + CHUNK, len(breaths))), offset
 
-    def _locate_cache(self, *recipe: object) -> Path:
-        return self.train_file.folder / digest_parts(repr((self.test_file.digest, recipe)))
+    def _list_inputs(self, **others: object) -> dict[str, object]:
+        return {"train": self.train_file.digest, "test": self.test_file.digest, **others}
 
 
 def require_same_ids(found: np.ndarray, source: str, expected: np.ndarray, expected_source: str) -> None:

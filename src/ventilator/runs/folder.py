@@ -1,56 +1,89 @@
-"""A run's folder: what it was made from, its jobs, and whether its results are current."""
+"""A run's folder: what it was made from, and its jobs."""
 
 import json
-from dataclasses import asdict, dataclass
+import shlex
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ventilator.data.features import probe_features
 from ventilator.data.folds import read_folds
 from ventilator.errors import UserError
-from ventilator.files import digest_file, digest_parts, read_json, write_json
+from ventilator.files import digest_parts, read_json
+from ventilator.runs import format1
 from ventilator.runs.dataset import DataRecord, Dataset
-from ventilator.settings import Settings, load_settings, resolve_settings
+from ventilator.runs.step import Record, Step
+from ventilator.settings import PRESETS, Settings, load_settings, resolve_settings, to_arguments
 
-FORMAT_VERSION = 1
-NETWORK, FILLER, HISTORY = "network.safetensors", "filler.safetensors", "history.json"
-OUT_OF_FOLD, TEST = "oof.parquet", "test.parquet"
-DONE, LEDGER, REPORT = "done.json", "submissions.json", "report.html"
+FORMAT_VERSION = 2
+CONFIG = "config.json"
+FOLDS = "folds.csv"
+OUT_OF_FOLD = "oof.parquet"
+TEST = "test.parquet"
+HISTORY = "history.json"
+DONE = "done.json"
+FORCED = ".forced"
+SWEEP = "sweep.json"
+LEDGER = "submissions.json"
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
 class Job:
-    """The unit of work: one fold and seed of one run."""
+    """One fold and seed of a run. Its steps are its models and then its predictions."""
 
-    run_folder: Path
+    run: "Run" = field(compare=False)
     fold: int
     seed: int
-    origin: str  # a digest of the settings, data, fold and seed, which its weights and its receipt carry
 
     @property
     def label(self) -> str:
-        return f"fold{self.fold}/seed{self.seed}"
+        return "imported" if self.run.kind == "imported" else f"fold{self.fold}/seed{self.seed}"
 
     @property
     def folder(self) -> Path:
-        return self.run_folder / self.label
+        return self.run.folder / self.label
+
+    @property
+    def origin(self) -> str:
+        return digest_parts(repr((self.run.identity, self.fold, self.seed)))
+
+    @property
+    def holds_work(self) -> bool:
+        return any(self.folder.glob("*.safetensors"))
+
+    def locate_weights(self, model: str) -> Path:
+        return self.folder / f"{model}.safetensors"
+
+    def get_training(self, model: str) -> Step:
+        return Step(self.folder / f"{model}.json", {"origin": self.origin, "trained_by": self.run.code.get(model)})
+
+    def read_training(self, model: str) -> Record | None:
+        step = self.get_training(model)
+        if step.path.exists():
+            return step.read()
+        return format1.read_trained(self.locate_weights(model), self.origin, self.folder / DONE)
+
+    @property
+    def predicting(self) -> Step:
+        inputs = {"origin": self.origin, "trained_by": self.run.code.get("network"), "recover": self.run.recovers}
+        return Step(self.folder / DONE, inputs)
+
+    def read_receipt(self) -> Record | None:
+        """The record of the last step, which also vouches for the weights that it used."""
+        receipt = self.predicting.read()
+        predates_recovery = receipt and "recover" not in receipt and "recover" in self.run.config.get("began_with", ())
+        return None if predates_recovery else receipt
 
     def read_histories(self) -> dict[str, list[dict[str, Any]]]:
-        """The learning curves of the network and the gap filler."""
-        return read_json(self.folder / HISTORY) if (self.folder / HISTORY).exists() else {}
-
-    def read_receipt(self) -> dict[str, Any] | None:
-        """What the job wrote as its last act, provided that the files it lists are still the same."""
+        """Each model's learning curve, so far."""
         try:
-            receipt: dict[str, Any] = read_json(self.folder / DONE)
-            whole = all(digest_file(self.folder / name) == digest for name, digest in receipt["files"].items())
-        except (FileNotFoundError, UserError):
-            return None
-        return receipt if whole and receipt["origin"] == self.origin else None
+            return dict(read_json(self.folder / HISTORY))
+        except (OSError, UserError):
+            return {}
 
 
 class Member(NamedTuple):
@@ -59,78 +92,132 @@ class Member(NamedTuple):
 
 
 class Run:
-    """A trained run, or a blend of copies of other runs."""
+    """Trained here, imported, or a blend of copies of other runs. Given a `config`, it need not be on disk yet."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.name = folder, folder.name
-        self.submission_path, self.metrics_path = folder / "submission.csv", folder / "metrics.json"
-        if not is_run(folder):
+    def __init__(self, folder: Path, config: dict[str, Any] | None = None) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self.submission_path = folder / "submission.csv"
+        self.metrics_path = folder / "metrics.json"
+        if config is None and not is_run(folder):
             others = ", ".join(path.name for path in list_runs(folder.parent)) or "none"
             raise UserError(f"There is no run in {folder}. Runs beside it: {others}.")
-        self.config: dict[str, Any] = read_json(folder / "config.json")
-        if self.config.get("format_version") != FORMAT_VERSION:
-            raise UserError(f"{folder} has format version {self.config.get('format_version')}. Upgrade ventilator.")
-        self.data = DataRecord(**self.config["data"])
-        self.is_blend = "members" in self.config
+        self.config: dict[str, Any] = config or read_json(folder / CONFIG)
+        try:
+            if self.config["format_version"] not in range(1, FORMAT_VERSION + 1):
+                raise UserError(f"It has format version {self.config['format_version']}.")
+            self.data = DataRecord(**self.config["data"])
+            self.kind: Literal["trained", "imported", "blend"] = "trained"
+            if "members" in self.config:
+                self.kind = "blend"
+            elif "imported" in self.config:
+                self.kind = "imported"
+            else:
+                self._settings = load_settings(format1.SETTINGS | self.config["settings"])
+        except (UserError, KeyError, TypeError) as error:
+            reason = error if isinstance(error, UserError) else f"It is damaged ({error!r})."
+            raise UserError(f"Cannot use {folder / CONFIG}. {reason} Upgrade ventilator, or restore it.") from None
 
-    @cached_property
+    @property
     def settings(self) -> Settings:
-        if self.is_blend:
+        if self.kind == "blend":
             raise UserError(f"Run {self.name} is a blend. Train its members, then blend them again.")
-        return load_settings(self.config["settings"])
+        if self.kind == "imported":
+            raise UserError(f"Run {self.name} was imported, so it has predictions but no models.")
+        return self._settings
 
     @property
     def window(self) -> int:
         return int(self.config["window"])
 
     @property
+    def recovers(self) -> bool:
+        return bool(self.config["imported"]["recover"]) if self.kind == "imported" else self.settings.recover
+
+    @property
+    def code(self) -> dict[str, dict[str, str]]:
+        """The fingerprint of the code that trains each model. Format 1 has none."""
+        return dict(self.config.get("code", {}))
+
+    @cached_property
     def members(self) -> list[Member]:
         return [Member(Run(self.folder / "members" / m["name"]), m["weight"]) for m in self.config.get("members", [])]
 
-    @property
-    def jobs(self) -> list[Job]:
-        settings = self.settings
-        seeds = range(settings.seed, settings.seed + settings.seeds)
-        return [
-            Job(self.folder, fold, seed, digest_parts(repr((self.identity, fold, seed))))
-            for fold in range(1 if settings.all_data else settings.folds)
-            for seed in seeds
-        ]
+    def list_leaves(self) -> list["Run"]:
+        """The runs with jobs that this one is made of."""
+        return [leaf for member in self.members for leaf in member.run.list_leaves()] or [self]
 
     @property
+    def jobs(self) -> list[Job]:
+        if self.kind == "imported":
+            return [Job(self, 0, 0)]
+        settings = self.settings
+        seeds = range(settings.seed, settings.seed + settings.seeds)
+        return [Job(self, fold, seed) for fold in range(1 if settings.all_data else settings.folds) for seed in seeds]
+
+    @cached_property
     def identity(self) -> str:
-        """The same for every copy of this run, whatever has been trained."""
-        parts = [self.config.get(key) for key in ("settings", "folds_digest", "sources")]
+        """A digest of the settings, folds and data. It is the same for every copy, and stays as the run grows."""
+        settings = self.config.get("settings") and self.config["settings"] | self.config.get("began_with", {})
+        parts = [settings, self.config.get("folds_digest"), self.config.get("sources")]
         return digest_parts(json.dumps([*parts, self.data.train_digest, self.data.test_digest], sort_keys=True))
+
+    def is_same_experiment(self, other: "Run") -> bool:
+        def describe(run: Run) -> list[object]:
+            return [(leaf.identity, leaf.code.get("network")) for leaf in run.list_leaves()]
+
+        return describe(self) == describe(other)
 
     @property
     def has_started(self) -> bool:
-        return self.is_blend or any(job.folder.exists() for job in self.jobs)
+        return self.kind != "trained" or any(job.folder.exists() for job in self.jobs)
 
     @property
     def has_cv(self) -> bool:
-        return all(member.run.has_cv for member in self.members) if self.is_blend else not self.settings.all_data
+        if self.kind == "blend":
+            return all(member.run.has_cv for member in self.members)
+        return bool(self.config["imported"]["oof"]) if self.kind == "imported" else not self.settings.all_data
 
-    def describe_settings(self) -> str:
-        """The preset and what differs from it."""
-        if self.is_blend:
+    def describe(self) -> str:
+        """For a trained run, options that can be pasted into a command."""
+        if self.kind == "blend":
             return " + ".join(member.run.name for member in self.members)
-        preset = resolve_settings(self.config["preset"], {"backbone": self.settings.backbone})
-        changed = [
-            f"{name}={','.join(value) if isinstance(value, tuple) else value}"
-            for name, value in asdict(self.settings).items()
-            if name != "threads" and value != getattr(preset, name)
-        ]
-        return " ".join([self.config["preset"], *changed])
+        if self.kind == "imported":
+            return f"from {self.config['imported']['test']}"
+        return shlex.join(to_arguments(self.list_options()))
+
+    def list_options(self) -> dict[str, Any]:
+        """The fewest options that start a run with these settings."""
+        preset, settings = self.config["preset"], asdict(self.settings)
+        usual = PRESETS.get(preset, Settings())
+        options = {"preset": preset, "plugin": list(self.config.get("plugins", ())) or None}
+        if self.settings.backbone != usual.backbone:
+            options["backbone"] = self.settings.backbone
+        with suppress(UserError):  # a plugin's backbone has the preset's own rates
+            usual = resolve_settings(preset, {"backbone": self.settings.backbone})
+        options |= {name: value for name, value in settings.items() if value != getattr(usual, name)}
+        if not self.config["request"]["overrides"].get("threads"):
+            options.pop("threads", None)
+        kept = [name for name in usual.features if name in self.settings.features]
+        added = self.settings.features[len(kept) :]
+        if len(kept) > len(usual.features) / 2 and (*kept, *added) == self.settings.features:
+            options.pop("features", None)
+            options["add_features"] = added or None
+            options["drop_features"] = [name for name in usual.features if name not in kept] or None
+        return options | {"fold_file": self.config["request"]["fold_file"]}
 
     def read_folds(self, data: Dataset) -> np.ndarray:
         """Each training breath's fold, from the run's own copy."""
-        if self.is_blend:
-            return self.members[0].run.read_folds(data)
-        folds = read_folds(self.folder / "folds.csv", data.train.breath_id)
+        if self.kind == "blend":  # an imported run's folds are only a guess
+            return min(self.list_leaves(), key=lambda leaf: leaf.kind == "imported").read_folds(data)
+        folds = read_folds(self.folder / FOLDS, data.train.breath_id)
         if digest_parts(folds) != self.config["folds_digest"]:
-            raise UserError(f"{self.folder / 'folds.csv'} was changed. For other folds, start a run with --fold-file.")
+            raise UserError(f"{self.folder / FOLDS} was changed. For other folds, start a run with --fold-file.")
         return folds
+
+    def read_metrics(self) -> dict[str, Any]:
+        """Empty before the first ensemble. They may be stale."""
+        return read_json(self.metrics_path) if self.metrics_path.exists() else {}
 
     def require_same_data(self, record: DataRecord) -> None:
         for name, then, now in (
@@ -143,66 +230,19 @@ class Run:
                     "start a new run with another --name, or use `predict` for a new test file."
                 )
 
-    def require_same_features(self) -> None:
-        then, now = self.config["feature_probe"], probe_features(self.settings.features)
-        if len(then) != len(now) or not np.allclose(then, now, rtol=1e-3, atol=1e-4):
-            raise UserError(
-                f"The features' code has changed since run {self.name} began. Undo that, or start a new run."
-            )
-
-    def require_receipts(self) -> dict[str, dict[str, Any]]:
-        """Every job's receipt; for a blend, those of its members' jobs."""
-        if self.is_blend:
-            return {f"{m.run.name}/{job}": r for m in self.members for job, r in m.run.require_receipts().items()}
-        receipts = {job.label: job.read_receipt() for job in self.jobs}
-        if missing := [label for label, receipt in receipts.items() if not receipt]:
-            raise UserError(f"Run {self.name} has not finished {', '.join(missing)}. Run `train --name {self.name}`.")
-        return {label: receipt for label, receipt in receipts.items() if receipt}
-
-    def compute_stamp(self) -> str:
-        """Changes whenever any of the run's weights or predictions do."""
-        files = [(label, receipt["files"]) for label, receipt in self.require_receipts().items()]
-        return digest_parts(repr((files, [member.weight for member in self.members])))
-
-    def has_stamp(self, stamp: str) -> bool:
-        try:
-            return self.compute_stamp() == stamp
-        except UserError:  # it is being retrained
-            return False
-
-    def read_metrics(self) -> dict[str, Any]:
-        """Empty before the first ensemble. They may be stale."""
-        return read_json(self.metrics_path) if self.metrics_path.exists() else {}
-
-    def explain_staleness(self) -> str | None:
-        """Why the ensemble cannot be trusted, if it cannot."""
-        metrics, again = self.read_metrics(), f"Run `ensemble --name {self.name}`."
-        if metrics.get("stamp") != self.compute_stamp():
-            return f"Run {self.name} has {'changed since its last' if metrics else 'no'} ensemble. {again}"
-        for name, digest in metrics["files"].items():
-            if not (self.folder / name).exists() or digest_file(self.folder / name) != digest:
-                return f"{self.folder / name} is not what the ensemble wrote. {again}"
-        for member, _ in self.members:
-            original = Run(folder) if is_run(folder := self.folder.parent / member.name) else None
-            if original and original.identity == member.identity and not original.has_stamp(member.compute_stamp()):
-                return f"Run {member.name} has changed since blend {self.name} was made. Blend them again."
-        return None
-
-    def require_current(self) -> dict[str, Any]:
-        if reason := self.explain_staleness():
-            raise UserError(reason)
-        return self.read_metrics()
-
 
 def is_run(folder: Path) -> bool:
-    return (folder / "config.json").is_file()
+    return (folder / CONFIG).is_file()
+
+
+def find_enclosing_run(path: Path) -> Path | None:
+    """The outermost run's folder that this resolved path lies in."""
+    return next((folder for folder in reversed(path.parents) if _holds_our_config(folder)), None)
+
+
+def _holds_our_config(folder: Path) -> bool:
+    return is_run(folder) and b'"train_digest"' in (folder / CONFIG).read_bytes()
 
 
 def list_runs(outputs: Path) -> list[Path]:
     return sorted(folder for folder in outputs.glob("[!.]*") if is_run(folder))
-
-
-def write_config(folder: Path, config: dict[str, Any]) -> Run:
-    versions = {package: version(package) for package in ("ventilator", "torch", "numpy", "numba")}
-    write_json(folder / "config.json", {"format_version": FORMAT_VERSION, **config, "versions": versions})
-    return Run(folder)

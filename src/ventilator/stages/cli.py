@@ -5,8 +5,10 @@ import importlib
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 
+from ventilator.commands import answer
 from ventilator.errors import describe_unknown, explain_error
 
 # Stage: its class in `options`, and its job. The module `stages.<stage>` has its `main`.
@@ -17,11 +19,14 @@ STAGES = {
     "folds": ("Setup", "Split the breaths with GroupKFold"),
     "features": ("Setup", "Parse the files and cache the features"),
     "train": ("Train", "Train a model per fold and seed; skips finished ones, resumes broken ones"),
+    "sweep": ("Sweep", "Try many settings, and keep the best as a config file"),
     "predict": ("Predict", "Predict any file from a run's saved weights"),
     "recover": ("Recover", "Write the pressures that inverting the controller recovers; needs no model"),
     "ensemble": ("Ensemble", "Combine folds, seeds or runs, and write the submission"),
-    "runs": ("Root", "List all runs"),
-    "compare": ("Compare", "Tell whether one run is really better than another"),
+    "import": ("Import", "Make a run of somebody else's predictions, and lift them with recovery"),
+    "export": ("Export", "Write a run's out-of-fold rows"),
+    "runs": ("Root", "List all runs, the best first"),
+    "compare": ("Compare", "Tell whether runs are really better than the first"),
     "report": ("WithInput", "Write a run's HTML report"),
     "submit": ("Submit", "Send a run's submission to Kaggle"),
 }
@@ -44,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if (reason := explain_error(error)) is None:
             raise
         print(f"Error: {reason}", file=sys.stderr)
+        answer(error=reason)
         return 1
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
@@ -53,16 +59,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run_stage(stage: str, arguments: list[str]) -> None:
     import tyro
 
-    from ventilator.stages import options
+    from ventilator.stages import config, options
 
     if stage not in STAGES:
         raise describe_unknown("stage", stage, STAGES)
     class_name, job = STAGES[stage]
     markers = (tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)
-    parsed = tyro.cli(
-        getattr(options, class_name), args=arguments, prog=f"ventilator {stage}", description=f"{job}.", config=markers
-    )
-    _import_for_good(f"ventilator.stages.{stage}").main(parsed)
+    kind = getattr(options, class_name)
+    parse = partial(tyro.cli, kind, prog=f"ventilator {stage}", description=f"{job}.", config=markers)
+    parsed = parse(args=arguments)
+    if from_files := config.read_arguments(parsed, arguments):
+        parsed = parse(args=arguments + from_files)
+    _import_for_good(f"ventilator.stages.{'import_' if stage == 'import' else stage}").main(parsed)
 
 
 def _import_for_good(name: str) -> ModuleType:

@@ -12,7 +12,12 @@ LOG_SECONDS = 20  # between plain progress lines; ten times that after the first
 
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    tqdm.write(text, sys.stdout)  # above any progress bar
+    sys.stdout.flush()
+
+
+def format_folds(folds: Sequence[int]) -> str:
+    return f"fold {folds[0]}" if len(folds) == 1 else f"folds {', '.join(map(str, folds))}"
 
 
 def format_duration(seconds: float) -> str:
@@ -36,10 +41,12 @@ class Progress:
     """Silent for work that is quick or already cached."""
 
     def __init__(self, label: str, total: int, done: int = 0) -> None:
-        self.label, self.total, self.done, self.first = label, total, done, done
+        self.label = label
+        self.total = total
+        self.done = self.first = done
         self.began = self.last_line = time.monotonic()
         self.lock = threading.Lock()
-        layout = "{desc} {percentage:3.0f}% {bar} {elapsed} gone, {remaining} left"
+        layout = "{desc} {percentage:3.0f}% {bar} {elapsed} gone, {remaining} left{postfix}"
         self.bar = tqdm(desc=label, total=total, initial=done, bar_format=layout, delay=0.5, smoothing=0, disable=None)
 
     def advance(self, count: int) -> None:

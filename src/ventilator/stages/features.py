@@ -1,7 +1,7 @@
 """`ventilator features`."""
 
 from ventilator.data.breaths import choose_window
-from ventilator.runs.setup import choose_settings
+from ventilator.runs.planning import choose_settings
 from ventilator.runs.workspace import Workspace
 from ventilator.stages.console import say
 from ventilator.stages.options import Setup
@@ -9,9 +9,9 @@ from ventilator.stages.shared import cache_features, make_plan, make_request, op
 
 
 def main(options: Setup) -> None:
-    data = open_data(options)
+    data = open_data(options.root, options.name, options.input)
     if options.name is None:  # features depend on neither the folds nor the device, and both take seconds to find
-        settings = choose_settings(Workspace(options.root), data, make_request(options), has_gpu=False)[1]
+        settings = choose_settings(Workspace(options.root), data, make_request(options))[1]
     else:
         settings = make_plan(options, data).settings
     breaths, steps, columns = cache_features(data, choose_window(data.train, settings.all_steps), settings)

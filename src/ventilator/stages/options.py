@@ -41,38 +41,68 @@ class WithInput(Named):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup(WithInput):
+class WithPlugins(Named):
+    plugin: UseAppendAction[tuple[tuple[Path, ...], ...]] = ()
+    """Python files with features, backbones and heads of your own."""
+
+    def list_plugins(self) -> list[Path]:
+        return [path for group in self.plugin for path in group]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup(WithInput, WithPlugins):
+    config: Path | None = None
+    """A TOML file of options, with underscores in their names. The command line wins."""
     preset: str | None = None
     """quick, laptop, gold, baseline or demo. Left out, it follows the data's size and the device."""
     device: str = "auto"
     """auto, cpu, cuda (every GPU), cuda:N or mps."""
     fold_file: Path | None = None
     """Your own folds: a table with breath_id and fold."""
+    add_features: tuple[str, ...] = ()
+    """Beside the preset's features."""
+    drop_features: tuple[str, ...] = ()
+    """From the preset's features."""
     settings: Overrides = field(default_factory=Overrides)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Setup):
+class Work(Setup):
     fold: UseAppendAction[tuple[tuple[int, ...], ...]] = ()
     """Only these folds."""
-    force: bool = False
-    """Discard the folds' results and train them again."""
     workers: int | None = None
     """Models at a time. Left out: enough to fill the cores, or one a GPU."""
     max_hours: float | None = None
     """Stop cleanly after this long. The same command carries on."""
-    resume_from: Path | None = None
-    """Carry on from a copy of a run's folder, which may be read-only."""
     executor: Literal["local", "slurm"] = "local"
     """Where the jobs run."""
     slurm: tuple[str, ...] = ()
     """submitit's Slurm parameters, such as partition=gpu time=600."""
 
+    def list_folds(self) -> list[int]:
+        return sorted({fold for group in self.fold for fold in group})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Work):
+    force: bool = False
+    """Discard the folds' results and train them again."""
+    resume_from: Path | None = None
+    """Carry on from a copy of a run's folder, which may be read-only."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Work):
+    file: Positional[Path]
+    """A config file with a [search] table."""
+    trials: int = 12
+    """How many settings to try. Raise it to carry a sweep further."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pipeline(Train):
-    method: Literal["median", "mean"] = "median"
-    """How folds and seeds are combined."""
+    method: Literal["median", "mean"] | None = None
+    """How folds and seeds are combined. Left out: as before, or else the median."""
     download: bool = False
     """First fetch the data from Kaggle."""
     submit: bool = False
@@ -89,15 +119,15 @@ class Simulate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predict(Named):
+class Predict(WithPlugins):
     test: Path
     """Any table of breaths."""
     out: Path
     """The CSV file to write."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
-    recover: bool = True
-    """Without it: the network alone."""
+    recover: bool | None = None
+    """Without it: the network alone. Left out: as in the run's last ensemble."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,19 +139,45 @@ class Recover:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ensemble(WithInput):
+class Ensemble(WithInput, WithPlugins):
     runs: Positional[tuple[str, ...]] = ()
     """Two or more runs to blend into the run --name. Left out: that run's own folds and seeds."""
     method: Literal["weights", "median", "mean"] | None = None
-    """Left out: fitted weights for runs, the median for folds and seeds."""
+    """Left out: as before, or else fitted weights for runs and the median for folds and seeds."""
     recover: bool = True
     """Without it: the networks alone."""
+    force: bool = False
+    """Replace a blend of other runs that has this name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Import(Root):
+    name: str
+    """The new run."""
+    test: Path
+    """id and pressure for the test file."""
+    oof: Path | None = None
+    """id and pressure, out of fold, for the training file."""
+    input: Path | None = None
+    """The folder with train.csv and test.csv. Left out: `input`."""
+    fold_file: Path | None = None
+    """The folds behind --oof. Left out: the usual five."""
+    recover: bool = True
+    """Without it: the predictions as they are."""
+    force: bool = False
+    """Replace other imported predictions that have this name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(WithInput):
+    out: Path
+    """The CSV file to write, or Parquet if its name ends so."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Compare(Root):
-    first: Positional[str]
-    second: Positional[str]
+    runs: Positional[tuple[str, ...]]
+    """Two or more. Each is compared with the first."""
     input: Path | None = None
     """The folder with the runs' data, if they have moved."""
     recover: bool = True

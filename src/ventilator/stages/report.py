@@ -1,6 +1,6 @@
 """`ventilator report`."""
 
-from ventilator.runs.report import write_report
+from ventilator.report.page import write_report
 from ventilator.runs.workspace import Workspace
 from ventilator.stages.console import say
 from ventilator.stages.options import WithInput

@@ -6,17 +6,19 @@ from pathlib import Path
 import joblib
 
 from ventilator.data.breaths import Breaths, describe_odd_lengths
+from ventilator.data.features import edit_features
 from ventilator.data.tables import find_table
-from ventilator.errors import UserError
 from ventilator.files import lock_folder
-from ventilator.rig.simulated import write_simulated
+from ventilator.plugins import load_plugins
+from ventilator.runs.code import require_plugins
 from ventilator.runs.dataset import Dataset
-from ventilator.runs.folder import Run, is_run
-from ventilator.runs.setup import Plan, Request, plan_run, prepare_run, read_plan
+from ventilator.runs.folder import FOLDS, is_run
+from ventilator.runs.planning import Plan, Request, draft_run, plan_run
 from ventilator.runs.workspace import DEFAULT_INPUT, Workspace
-from ventilator.settings import LARGE_SIZE, Settings
+from ventilator.settings import LARGE_SIZE, Settings, resolve_settings
+from ventilator.simulation.folders import write_simulated
 from ventilator.stages.console import Progress, say
-from ventilator.stages.options import Setup, Train
+from ventilator.stages.options import Setup, Work
 
 DEMO_BREATHS = (1500, 500)
 SIMULATED = (
@@ -25,18 +27,29 @@ SIMULATED = (
 )
 
 
-def make_request(options: Setup) -> Request:
+def make_request(options: Setup, has_gpu: bool = False) -> Request:
+    plugins = load_plugins(options.list_plugins())
     overrides = {name: value for name, value in asdict(options.settings).items() if value is not None}
-    return Request(options.preset, overrides, options.fold_file)
+    if options.add_features or options.drop_features:
+        features = overrides.get("features") or _find_usual_features(options)
+        overrides["features"] = edit_features(features, options.add_features, options.drop_features)
+    return Request(options.preset, overrides, options.fold_file, plugins, has_gpu)
 
 
-def open_data(options: Setup) -> Dataset:
-    """The named run's data, else the given folder's, else `input`'s, else simulated breaths."""
+def _find_usual_features(options: Setup) -> tuple[str, ...]:
     workspace = Workspace(options.root)
-    if options.name is not None and is_run(workspace.locate_run(options.name)) and options.input is None:
-        data = workspace.open_data_of(workspace.open_run(options.name), None)
-    elif options.input or any(DEFAULT_INPUT.glob("[!.]*")):
-        data = Dataset(options.input or DEFAULT_INPUT, workspace.cache)
+    if options.preset is None and options.name and is_run(workspace.locate_run(options.name)):
+        return workspace.open_run(options.name).settings.features
+    return resolve_settings(options.preset or "quick", {}).features
+
+
+def open_data(root: Path, name: str | None, folder: Path | None) -> Dataset:
+    """The given folder's data, else the named run's, else `input`'s, else simulated breaths."""
+    workspace = Workspace(root)
+    if folder is None and name is not None and is_run(workspace.locate_run(name)):
+        data = workspace.open_data_of(workspace.open_run(name), None)
+    elif folder or any(DEFAULT_INPUT.glob("[!.]*")):
+        data = Dataset(folder or DEFAULT_INPUT, workspace.cache)
     else:
         with lock_folder(workspace.cache):
             if not find_table(workspace.demo_input, "train"):
@@ -53,13 +66,15 @@ def open_data(options: Setup) -> Dataset:
 def say_odd_lengths(path: Path, breaths: Breaths) -> None:
     if notice := describe_odd_lengths(breaths):
         say(f"Note: in {path}, {notice}.")
+    if breaths.u_out.all():
+        say(f"Note: no row of {path} has u_out = 0, so none is scored or predicted.")
 
 
 def expects_gpu(options: Setup, data: Dataset) -> bool:
     """Only the default preset for large data asks, and asking means importing torch."""
     if options.preset or len(data.train) < LARGE_SIZE:
         return False
-    if isinstance(options, Train) and options.executor == "slurm":  # only --device cuda asks Slurm for a GPU
+    if isinstance(options, Work) and options.executor == "slurm":  # only --device cuda asks Slurm for a GPU
         return options.device.startswith("cuda")
     from ventilator.training.devices import choose_device
 
@@ -68,10 +83,14 @@ def expects_gpu(options: Setup, data: Dataset) -> bool:
 
 def make_plan(options: Setup, data: Dataset) -> Plan:
     """With a --name, the choices are saved for that run's later stages."""
-    workspace, request, has_gpu = Workspace(options.root), make_request(options), expects_gpu(options, data)
+    workspace = Workspace(options.root)
+    request = make_request(options, expects_gpu(options, data))
     if options.name is None:
-        return plan_run(workspace, data, request, has_gpu)
-    return read_plan(prepare_run(workspace, options.name, data, request, has_gpu, start=False), data)
+        return plan_run(workspace, data, request)
+    with lock_folder(folder := workspace.locate_run(options.name)):
+        draft = draft_run(workspace, folder, data, request)
+        require_plugins(run := draft.save())
+    return Plan(run.config["preset"], run.settings, run.window, folder / FOLDS, draft.folds)
 
 
 def cache_features(data: Dataset, window: int, settings: Settings) -> tuple[int, ...]:
@@ -79,24 +98,6 @@ def cache_features(data: Dataset, window: int, settings: Settings) -> tuple[int,
         return data.load_features(window, settings.features, joblib.cpu_count(), progress.advance).shape
 
 
-def require_separate(out: Path, source: Path) -> None:
-    if out.is_dir():
-        raise UserError(f"--out {out} is a folder. Name a file.")
-    if out.exists() and out.samefile(source):
-        raise UserError(f"--out {out} is the input file. Choose another.")
-
-
-def say_results(run: Run) -> None:
-    cv = run.read_metrics()["cv"]
-    kind = " (simulated)" if run.data.simulated else ""
-    if not cv:
-        say("No CV: the models were trained on all the data.")
-    elif cv["recovered_share"]:
-        say(f"Out-of-fold MAE{kind}: {cv['network_mae']:.4f} network alone, {cv['mae']:.4f} with recovery")
-        say(
-            f"Recovered: {cv['recovered_share']:.1%} of scored rows ({cv['recovered_without_model_share']:.1%} "
-            f"without a model), {cv['wrong_share']:.3%} of them wrong"
-        )
-    else:
-        say(f"Out-of-fold MAE{kind}: {cv['mae']:.4f}, network alone")
-    say(f"Submission: {run.submission_path}\nMetrics:    {run.metrics_path}")
+def cache_recovery(data: Dataset) -> None:
+    with Progress("Recovering", len(data)) as progress:
+        data.load_recovery(joblib.cpu_count(), progress.advance)

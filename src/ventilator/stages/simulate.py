@@ -1,6 +1,6 @@
 """`ventilator simulate`."""
 
-from ventilator.rig.simulated import write_simulated
+from ventilator.simulation.folders import write_simulated
 from ventilator.stages.console import Progress, say
 from ventilator.stages.options import Simulate
 

@@ -6,6 +6,7 @@ from ventilator.files import lock_folder
 from ventilator.runs.workspace import Workspace
 from ventilator.stages.console import format_score, say
 from ventilator.stages.options import Submit
+from ventilator.stages.scores import say_notes
 
 
 def main(options: Submit) -> None:
@@ -14,6 +15,7 @@ def main(options: Submit) -> None:
     data = workspace.open_data_of(run, options.input)
     with lock_folder(run.folder):  # no ensemble may rewrite the file, and no twin may send it too
         entry = check_submission(run, data)
+        say_notes(run)
         message = options.message or f"{run.name}: CV {format_score(entry.cv_mae)}"
         earlier = None if options.again else find_earlier(run, entry.digest)
         if options.dry_run:

@@ -1,6 +1,7 @@
 """Weights and resume state in safetensors files: tensors and JSON only, never a pickle."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ventilator.errors import UserError
-from ventilator.files import write_bytes
+from ventilator.files import digest_parts, write_bytes
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], notes: Any = None) -> None:
@@ -31,9 +32,11 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 class Checkpoints:
     """Everything that the next step depends on. Two files take turns, so that a damaged one costs one interval."""
 
-    def __init__(self, stem: Path, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
+    def __init__(self, stem: Path, origin: str, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
         self.paths = _list_checkpoints(stem)
-        self.network, self.optimizers = network, optimizers
+        self.origin = origin
+        self.network = network
+        self.optimizers = optimizers
         self.device = next(network.parameters()).device
 
     def save(self, notes: dict[str, Any]) -> None:
@@ -44,17 +47,17 @@ class Checkpoints:
         tensors["random/cpu"] = torch.get_rng_state()
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state(self.device)
-        save_tensors(self.paths[0], tensors, notes)
+        save_tensors(self.paths[0], tensors, notes | {"seal": self._seal(tensors)})
         self.paths.reverse()
 
     def restore(self) -> dict[str, Any] | None:
         """Load the latest readable state and return its notes, which include its `step`."""
         readable = []
         for path in self.paths:
-            try:
-                readable.append((*load_tensors(path), path))
-            except (FileNotFoundError, UserError):
-                continue
+            with suppress(FileNotFoundError, UserError):
+                tensors, notes = load_tensors(path)
+                if notes.get("seal") in (None, self._seal(tensors)):  # format 1 has none
+                    readable.append((tensors, notes, path))
         if not readable:
             return None
         tensors, notes, latest = max(readable, key=lambda found: found[1]["step"])
@@ -74,6 +77,10 @@ class Checkpoints:
         if self.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"], self.device)
         return dict(notes)
+
+    def _seal(self, tensors: dict[str, Tensor]) -> str:
+        """Tells a damaged state, or that of other code or settings, from this training's own."""
+        return digest_parts(self.origin, *(tensors[name].cpu().numpy().tobytes() for name in sorted(tensors)))
 
 
 def delete_checkpoints(stem: Path) -> None:

@@ -1,6 +1,6 @@
 """Training breaths, resident on the device, and the batches made of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ventilator.models.gaps import Recovered
 
-# Shares of the gap filler's breaths that lose their end, lose everything, or have their start revealed.
-CUT_SHARE, BLANK_SHARE, REVEAL_SHARE = 0.5, 0.1, 0.3
+CUT_SHARE = 0.5  # of the gap filler's breaths lose their end
+BLANK_SHARE = 0.1  # lose everything
+REVEAL_SHARE = 0.3  # have their start revealed
 
 
 class Batch(NamedTuple):
@@ -28,16 +29,22 @@ class Examples:
     pool: Tensor
     recovered: Recovered | None = None  # for a gap filler
 
+    def add(self, chosen: Tensor, labels: Tensor) -> "Examples":
+        """Also train on these breaths, with these labels."""
+        return replace(self, pressure=self.pressure.index_copy(0, chosen, labels), pool=torch.cat([self.pool, chosen]))
+
     def make_batch(self, chosen: Tensor, augment: bool = False, mixup: float = 0.0) -> Batch:
-        features, pressure = self.features.index_select(0, chosen), self.pressure[chosen]
+        features = self.features.index_select(0, chosen)
+        pressure = self.pressure[chosen]
         extra: tuple[Recovered, ...] = ()
         if self.recovered is not None:
             recovered = self.recovered.select(chosen)
             if augment:
                 recovered = move_gaps(recovered, pressure)
-            extra, pressure = (recovered,), torch.where(recovered.pressure.isnan(), pressure, torch.nan)
+            extra = (recovered,)
+            pressure = torch.where(recovered.pressure.isnan(), pressure, torch.nan)
         elif mixup:
-            share = 0.5 * (torch.rand(len(chosen), 1, device=chosen.device) < mixup)
+            share = torch.where(torch.rand(len(chosen), 1, device=chosen.device) < mixup, 0.5, 0)
             features = features.lerp(features.roll(1, 0), share[..., None])
             pressure = torch.where(share > 0, (pressure + pressure.roll(1, 0)) / 2, pressure)
         return Batch((features, self.real[chosen], *extra), pressure.nan_to_num(), ~pressure.isnan())
@@ -45,16 +52,18 @@ class Examples:
 
 def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:
     """Real gaps are too few to learn from: copy in other breaths' gaps, and reveal parts of the real ones."""
-    known, device = ~recovered.pressure.isnan(), labels.device
+    device = labels.device
+    known = ~recovered.pressure.isnan()
     count, steps = known.shape
     cut, blank, reveal, place = torch.rand(4, count, 1, device=device)
     step = torch.arange(steps, device=device)
     borrowed = ~(known.roll(1, 0) & known.roll(2, 0))
-    hidden = known & (borrowed | (blank < BLANK_SHARE) | (cut < CUT_SHARE) & (step > place * steps))
+    cut_off = (cut < CUT_SHARE) & (step > place * steps)
+    hidden = known & (borrowed | cut_off | (blank < BLANK_SHARE))
     revealed = (reveal < REVEAL_SHARE) & (step < place * steps) & (step > 0) & known.any(dim=1, keepdim=True)
-    pressure = torch.where(hidden, torch.nan, torch.where(revealed, labels, recovered.pressure))
+    pressure = torch.where(revealed, labels, recovered.pressure).masked_fill(hidden, torch.nan)
     side, bound, gap_mean = recovered.clues.unbind(dim=-1)
     # A bound is worked out from the pressures before it, and would give hidden ones away.
     bound = torch.where(hidden.roll(1, 1), torch.nan, bound)
-    setting = recovered.setting * ~pressure.isnan().all(dim=1, keepdim=True)
+    setting = recovered.setting.masked_fill(pressure.isnan().all(dim=1, keepdim=True), 0)
     return Recovered(pressure, setting, torch.stack([side, bound, gap_mean], dim=-1))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ventilator.errors import OutOfTime, UserError
+from ventilator.errors import Diverged, OutOfTime
 from ventilator.models.network import Network
 from ventilator.settings import Settings
 from ventilator.training.checkpoints import Checkpoints
@@ -34,8 +34,9 @@ class Watch:
 
     checkpoint_stem: Path | None = None
     validation: Examples | None = None
-    report: Callable[[int], object] = lambda step: None
+    report: Callable[[int, History], object] = lambda step, history: None
     deadline: float = math.inf  # Unix time
+    origin: str = ""  # only checkpoints with the same are resumed
 
 
 def fit_scaling(network: Network, examples: Examples) -> None:
@@ -44,14 +45,15 @@ def fit_scaling(network: Network, examples: Examples) -> None:
     network.fit_scaling(examples.features[sample], labels[~labels.isnan()])
 
 
-def train_network(
+def run_steps(
     network: Network, examples: Examples, settings: Settings, steps: int, seed: int, watch: Watch | None = None
 ) -> History:
     """Train in place, from the latest checkpoint if there is one. The last step's weights are the result."""
-    watch, device = watch or Watch(), examples.features.device
+    watch = watch or Watch()
+    device = examples.features.device
     optimizers = make_optimizers(network, settings)
     scaler = torch.amp.GradScaler("cuda", enabled=uses_mixed_precision(device))
-    checkpoints = Checkpoints(watch.checkpoint_stem, network, optimizers) if watch.checkpoint_stem else None
+    checkpoints = watch.checkpoint_stem and Checkpoints(watch.checkpoint_stem, watch.origin, network, optimizers)
     notes = checkpoints.restore() if checkpoints else None
     notes = notes or {"step": 0, "seconds": 0.0, "history": [], "recent": [0.0, 0.0], "scaler": scaler.state_dict()}
     if notes["scaler"]:
@@ -68,7 +70,7 @@ def train_network(
         batch = examples.make_batch(next(batches), augment=True, mixup=settings.mixup)
         with autocast(device):
             output = network(*batch.inputs)
-        loss, mae = compute_loss(output, batch, settings.extra_targets)
+        loss, mae = compute_loss(network.head_rule, output, batch, settings.extra_targets)
         network.zero_grad()
         scaler.scale(loss).backward()
         for optimizer in optimizers:
@@ -79,7 +81,8 @@ def train_network(
         recent[0] += mae
         recent[1] += 1
 
-        done, now = step + 1, time.monotonic()
+        done = step + 1
+        now = time.monotonic()
         if done not in milestones and now - last_report < REPORT_SECONDS:
             continue  # what follows makes a GPU wait
         last_report = now
@@ -94,7 +97,7 @@ def train_network(
             progress = {"step": done, "seconds": now - began, "history": history}
             checkpoints.save(progress | {"recent": recent.tolist(), "scaler": scaler.state_dict()})
             last_save = now
-        watch.report(done)
+        watch.report(done, history)
         if out_of_time:
             raise OutOfTime
     network.eval()
@@ -108,25 +111,25 @@ def draw_batches(pool: Tensor, batch_size: int, seed: int, first_step: int) -> I
     while True:
         order = torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(len(pool))).to(pool.device)
         yield from pool[order].split(batch_size)[skipped : len(pool) // batch_size]
-        epoch, skipped = epoch + 1, 0
+        epoch += 1
+        skipped = 0
 
 
 @torch.no_grad()
 def measure_mae(network: Network, examples: Examples) -> float:
     was_training = network.training
     network.eval()
-    total, count = 0.0, 0
+    errors = []
     for chosen in examples.pool[:VALIDATION_BREATHS].split(64):
         batch = examples.make_batch(chosen)
-        errors = (network(*batch.inputs).pressure - batch.pressure)[batch.scored].abs()
-        total, count = total + float(errors.sum()), count + len(errors)
+        errors.append((network.predict(*batch.inputs)[0] - batch.pressure)[batch.scored].abs())
     network.train(was_training)
-    return total / max(count, 1)
+    return float(torch.cat(errors).mean().nan_to_num())
 
 
 def _require_finite(network: Network, recent: Tensor, step: int) -> None:
     if not torch.stack([recent[0], *(parameter.detach().sum() for parameter in network.parameters())]).isfinite().all():
-        raise UserError(
+        raise Diverged(
             f"The loss stopped being finite by step {step}. The last good checkpoint is kept. "
             "Start a new run with a lower --learning-rate."
         )

@@ -1,8 +1,9 @@
-"""The competition's metric as a loss, and the extra terms that help to reach it."""
+"""The head's loss over the scored rows, which by default is the competition's MAE, and the terms that help it."""
 
 import torch
 from torch import Tensor
 
+from ventilator.models.heads import Head
 from ventilator.models.network import LAGS, Output
 from ventilator.training.examples import Batch
 
@@ -14,18 +15,18 @@ def average_scored(values: Tensor, scored: Tensor) -> Tensor:
     return torch.where(scored, values, 0).sum() / scored.sum().clamp(min=1)
 
 
-def compute_loss(output: Output, batch: Batch, extra_targets: float) -> tuple[Tensor, Tensor]:
-    """The loss, and the MAE within it."""
-    errors = (output.pressure - batch.pressure).abs()
-    loss = mae = average_scored(errors, batch.scored)
+def compute_loss(head: Head, output: Output, batch: Batch, extra_targets: float) -> tuple[Tensor, Tensor]:
+    """The loss, and the MAE."""
+    loss = average_scored(head.compute_loss(output.centre, output.for_head, batch.pressure), batch.scored)
     if extra_targets:
         changes = batch.pressure[..., None] - _stack_lags(batch.pressure)
         both_scored = batch.scored[..., None] & _stack_lags(batch.scored)
         loss = loss + extra_targets * average_scored((output.changes - changes).abs(), both_scored)
+    with torch.no_grad():
+        errors = (head.predict(output.centre, output.for_head) - batch.pressure).abs()
     if output.log_error is not None:  # the Laplace likelihood of the errors as they are
-        log_error = output.log_error
-        loss = loss + ERROR_WEIGHT * average_scored(errors.detach() / log_error.exp() + log_error, batch.scored)
-    return loss, mae.detach()
+        loss = loss + ERROR_WEIGHT * average_scored(errors / output.log_error.exp() + output.log_error, batch.scored)
+    return loss, average_scored(errors, batch.scored)
 
 
 def _stack_lags(values: Tensor) -> Tensor:

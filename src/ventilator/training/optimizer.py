@@ -9,7 +9,7 @@ from ventilator.settings import Settings
 
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-SMALLEST_MATRIX = 9  # anything thinner, such as the head, gains nothing from orthogonal updates
+SMALLEST_MATRIX = 9  # anything thinner gains nothing from orthogonal updates, and nor does a head
 
 
 class Muon(torch.optim.Optimizer):
@@ -24,7 +24,8 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            matrices, rate = group["params"], group["lr"]
+            matrices = group["params"]
+            rate = group["lr"]
             gradients = torch.stack([matrix.grad for matrix in matrices])
             state = self.state[matrices[0]]
             if not state:
@@ -53,7 +54,10 @@ def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.
     rest: list[nn.Parameter] = []
     for name, parameter in network.named_parameters():
         is_matrix = "weight" in name and parameter.ndim == 2 and min(parameter.shape) >= SMALLEST_MATRIX
-        (matrices if is_matrix else rest).append(parameter)
+        if is_matrix and not name.startswith("head."):
+            matrices.append(parameter)
+        else:
+            rest.append(parameter)
     groups = [{"params": rest, "weight_decay": 0.0}]
     if settings.optimizer == "adamw":
         groups.append({"params": matrices, "weight_decay": settings.weight_decay})

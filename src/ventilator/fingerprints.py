@@ -1,0 +1,123 @@
+"""Fingerprints of the source code that some definitions reach.
+
+They follow names from definition to definition, and look at the syntax alone. So comments, docstrings, annotations,
+formatting, code that is not reached and the machine all leave them as they are.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+
+from ventilator.files import digest_parts
+from ventilator.plugins import LOADED, PREFIX
+
+Fingerprint = dict[str, str]  # a digest for each file
+PACKAGE = Path(__file__).parent
+COMPUTING = ("data", "recovery", "simulation", "models", "training", "pipeline")  # the rest only keeps the books
+PASSIVE_FIELDS = ("annotation", "returns", "type_comment", "kind", "ctx")
+ALWAYS = ""  # stands for a module's statements that define no name
+
+
+@dataclass
+class _Module:
+    definitions: dict[str, list[ast.stmt]] = field(default_factory=lambda: defaultdict(list))
+    imports: dict[str, str] = field(default_factory=dict)  # the full name behind each imported one
+
+
+@cache
+def read_package() -> dict[str, str]:
+    """Each file's text, read once: an edit made while a command runs does not change the code that it is running."""
+    paths = sorted(PACKAGE.rglob("[!.]*.py"))
+    return {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8", errors="replace") for path in paths}
+
+
+def fingerprint(*names: str, skip: tuple[str, ...] = (), plugins: Mapping[str, str] | None = None) -> Fingerprint:
+    """For full names such as "ventilator.models.bilstm.BiLstm". `plugins` has texts by module name."""
+    texts = {module: plugin.text for module, plugin in LOADED.items()} | dict(plugins or {})
+    return dict(_fingerprint(names, skip, tuple(texts.items())))
+
+
+def list_changes(then: Fingerprint, now: Fingerprint) -> list[str]:
+    return sorted(file for file in then.keys() | now.keys() if then.get(file) != now.get(file))
+
+
+@lru_cache(maxsize=256)
+def _fingerprint(names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[tuple[str, str], ...]) -> Fingerprint:
+    sources = {module: (f"plugin {module.removeprefix(PREFIX)}.py", text) for module, text in plugins}
+    for file, text in read_package().items():
+        if file.split("/")[0] in set(COMPUTING) - set(skip):
+            sources["ventilator." + file.removesuffix(".py").replace("/", ".")] = (file, text)
+
+    reached: dict[str, list[str]] = defaultdict(list)
+    waiting = list(names)
+    seen = set()
+    while waiting:
+        full_name = waiting.pop()
+        module_name, _, name = full_name.rpartition(".")
+        if full_name in seen or module_name not in sources:
+            continue
+        seen.add(full_name)
+        file, text = sources[module_name]
+        module = _parse(text)
+        waiting.append(f"{module_name}.{ALWAYS}")
+        if name in module.imports:
+            reached[file].append(f"{name} is {module.imports[name]}")
+            waiting.append(module.imports[name])
+        for statement in module.definitions.get(name, ()):
+            reached[file].append(_spell(statement))
+            waiting += _list_uses(statement, module_name, module)
+    return {file: digest_parts(*sorted(parts))[:8] for file, parts in sorted(reached.items())}
+
+
+@cache
+def _parse(text: str) -> _Module:
+    module = _Module()
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:  # half-edited code is other code, and stored results must stay readable beside it
+        return module
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            module.imports |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            module.imports |= {alias.asname or alias.name: alias.name for alias in node.names}
+    for statement in tree.body:
+        if not isinstance(statement, ast.Import | ast.ImportFrom) and not _is_text(statement):
+            for name in _list_defined(statement) or [ALWAYS]:
+                module.definitions[name].append(statement)
+    return module
+
+
+def _list_defined(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [statement.name]
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return []
+    return [node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def _list_uses(statement: ast.stmt, module_name: str, module: _Module) -> Iterator[str]:
+    """Annotations count here, since they name the classes whose methods are called."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            yield f"{module_name}.{node.id}"
+        elif isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) in module.imports:
+            yield f"{module.imports[owner]}.{node.attr}"
+
+
+def _spell(node: object) -> str:
+    """Unlike `ast.dump`, the same in every version of Python."""
+    if isinstance(node, list):
+        return "[" + ",".join(_spell(item) for item in node if not _is_text(item)) + "]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    parts = [(name, value) for name, value in ast.iter_fields(node) if name not in PASSIVE_FIELDS]
+    spelt = [f"{name}={_spell(value)}" for name, value in parts if value is not None and value != []]
+    return f"{type(node).__name__}({','.join(spelt)})"
+
+
+def _is_text(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,0 +1,1 @@
+"""Where steps run: the schedule, local processes and Slurm."""

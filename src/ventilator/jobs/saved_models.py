@@ -1,0 +1,81 @@
+"""A run's whole prediction for new breaths, from its saved weights alone. Trains nothing and writes nothing."""
+
+from collections.abc import Callable, Sequence
+
+import joblib
+import numpy as np
+import torch
+
+from ventilator.data.breaths import Breaths
+from ventilator.data.predictions import Predictions, concatenate
+from ventilator.errors import UserError
+from ventilator.pipeline.ensemble import combine
+from ventilator.pipeline.inference import CHUNK, Predictor
+from ventilator.recovery.recover import Recovery, recover_pressures
+from ventilator.runs.folder import Job, Run
+from ventilator.runs.status import require_receipts
+from ventilator.runs.weights import KINDS, load_model
+from ventilator.threads import Advance, ignore_progress, map_in_threads
+from ventilator.training.devices import prepare_cpu
+
+
+def load_predictor(job: Job, models: Sequence[str], device: str) -> Predictor:
+    if device.startswith("cuda"):
+        torch.backends.cudnn.allow_tf32 = False  # or its LSTM rounds float32 to 10 bits
+    loaded = {model: load_model(job, model) for model in models}
+    networks = {model: network.to(device) for model, (network, _) in loaded.items()}
+    return Predictor(job.run.settings.features, job.run.window, loaded["network"][1], **networks)
+
+
+class SavedModels:
+    """Combined as the run's last `ensemble` combined them, but with or without recovery if `recover` says so."""
+
+    def __init__(self, run: Run, device: str, recover: bool | None = None) -> None:
+        if run.kind == "imported":
+            raise UserError(f"Run {run.name} was imported, so it has no models to predict new breaths with.")
+        metrics = run.read_metrics()
+        receipts = require_receipts(run)
+        self.device = device
+        self.method = metrics.get("method", "median")
+        if recover is None and not metrics.get("recover", True):
+            recover = False
+        weights = [member.weight for member in run.members]
+        self.weights = np.array(weights) if weights and None not in weights else None
+        self.members = [SavedModels(member.run, device, recover) for member in run.members]
+        self.predictors: list[Predictor] = []
+        for job in run.jobs if run.kind == "trained" else ():
+            used = [model for model in KINDS if job.locate_weights(model).name in receipts[job.label]["files"]]
+            self.predictors.append(load_predictor(job, ["network"] if recover is False else used, device))
+
+    @property
+    def recovers(self) -> bool:
+        return any(predictor.filler for predictor in self.predictors) or any(m.recovers for m in self.members)
+
+    def predict(self, breaths: Breaths, advance: Advance = ignore_progress) -> Predictions:
+        def predict_chunk(chosen: np.ndarray) -> Predictions:
+            predictions = self._predict(breaths, chosen, recover_pressures(breaths, chosen) if self.recovers else None)
+            advance(len(chosen))
+            return predictions
+
+        return predict_in_threads(predict_chunk, np.arange(len(breaths)), self.device)
+
+    def _predict(self, breaths: Breaths, chosen: np.ndarray, recovery: Recovery | None) -> Predictions:
+        parts = [predictor.predict(breaths, chosen, recovery) for predictor in self.predictors]
+        parts += [member._predict(breaths, chosen, recovery) for member in self.members]
+        return combine(parts, self.method, self.weights)
+
+
+def predict_in_threads(predict: Callable[[np.ndarray], Predictions], chosen: np.ndarray, device: str) -> Predictions:
+    """Chunks of breaths go side by side, one to a core, which beats sharing each matrix product."""
+    threads = joblib.cpu_count() if device == "cpu" else 1
+    size = min(CHUNK, max(64, -(-len(chosen) // threads)))
+
+    def predict_chunk(start: int) -> Predictions:
+        prepare_cpu(1)
+        return predict(chosen[start : start + size])
+
+    own_threads = torch.get_num_threads()
+    try:
+        return concatenate(map_in_threads(predict_chunk, range(0, len(chosen), size), threads))
+    finally:
+        torch.set_num_threads(own_threads)

@@ -1,0 +1,1 @@
+"""What a run computes: train a fold, predict, ensemble, blend, score."""

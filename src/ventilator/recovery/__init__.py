@@ -1,0 +1,1 @@
+"""The controller run backward: exact pressures from `u_in`."""

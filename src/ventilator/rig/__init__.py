@@ -1,1 +1,0 @@
-"""The test rig: its controller, run forward by the simulator and backward by the recovery."""

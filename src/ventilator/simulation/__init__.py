@@ -1,0 +1,1 @@
+"""The controller run forward, in a closed loop with a lung."""
