@@ -1,16 +1,15 @@
-"""What each ingredient of `quick` is worth, on real breaths: the change in MAE without it."""
+"""What each ingredient of the plain network is worth, on real breaths: the change in MAE without it."""
 
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 from common import find_real_data, print_row
-from trials import Result, run_trial
+from trials import PLAIN, Result, run_trial
 
 from ventilator.data.grid import snap_to_grid
-from ventilator.settings import PRESETS
 
-BASE = replace(PRESETS["quick"], steps=1500)
+BASE = replace(PLAIN, steps=1500)
 SEEDS = (0, 1, 2)  # seed K holds out fold K, so that no one set of breaths decides
 OVERLAPPING = ("lung", "clock", "volume", "roughness")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from common import find_real_data, print_row
-from trials import count_steps, run_trial
+from trials import PLAIN, PLAIN_OPTIONS, count_steps, run_trial
 
 from ventilator.settings import FULL_SIZE, PRESETS
 from ventilator.simulation.folders import write_simulated
@@ -19,13 +19,13 @@ SIMULATED_SHARES, REAL_SHARES = (1 / 36, 1 / 6), (1 / 4, 1 / 2, 1)
 
 
 def spend(data: Path, width: int, budget: float, share: float = 1) -> str:
-    settings = replace(PRESETS["laptop"], width=width)
+    settings = replace(PRESETS["laptop"], width=width, **PLAIN_OPTIONS)
     steps = count_steps(data, settings, budget)
     return f"{run_trial(data, replace(settings, steps=steps), share=share).mae:.3f} ({steps:,})"
 
 
 def score_real(share: float, seed: int) -> float:
-    return run_trial(find_real_data(), replace(PRESETS["quick"], steps=1500), seed, seed, share).mae
+    return run_trial(find_real_data(), replace(PLAIN, steps=1500), seed, seed, share).mae
 
 
 def main() -> None:

@@ -56,7 +56,7 @@ def time_our_loop(breaths: Breaths, settings: Settings, device: str) -> float:
 
 def compare_training(device: str, preset: str = "laptop") -> None:
     """On a CPU the plain loop shares one model among the cores, and ours trains a fold on each."""
-    settings = resolve_settings(preset, {})
+    settings = resolve_settings(preset, {"lung_share": 0, "target_loss": 0})
     with tempfile.TemporaryDirectory() as folder:
         write_simulated(Path(folder), STEPS * settings.batch_size, 1, seed=0)
         breaths = read_breaths(Path(folder) / "train.csv", labelled=True)

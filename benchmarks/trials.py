@@ -1,7 +1,7 @@
 """One plain network, trained and scored in this process: the unit of the tuning benchmarks."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,9 @@ from ventilator.training.devices import prepare_cpu
 from ventilator.training.loop import fit_scaling, run_steps
 
 TRIAL_STEPS = 40
-PLAIN = PRESETS["quick"]
+# The network on labelled breaths alone: no lung, and no loss on the controller's target.
+PLAIN_OPTIONS = {"lung_share": 0, "target_loss": 0, "expected_error": False}
+PLAIN = replace(PRESETS["quick"], steps=4500, learning_rate=0.018, weight_decay=0.15, **PLAIN_OPTIONS)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ventilator.data.breaths import Breaths
-from ventilator.simulation.closed_loop import STEPS, simulate_breaths
+from ventilator.simulation.conditions import STEPS
 from ventilator.simulation.folders import HAND_MADE_IDS, MARKER
+from ventilator.simulation.rough_lung import simulate_breaths
 from ventilator.stages.cli import main
 
 PROJECT = Path(__file__).parent.parent
 TINY = ("--steps", 8, "--width", 8, "--layers", 1, "--folds", 2, "--batch-size", 8, "--threads", 1, "--device", "cpu")
+WITH_LUNG = ("--lung-share", 0.9)  # so short a run would do without
 
 
 def call(*arguments):

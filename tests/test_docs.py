@@ -73,6 +73,6 @@ def test_each_folder_imports_only_from_those_below_it():
     layers, package = re.findall(r"^\| `(\w+)/` \|", GUIDE, re.MULTILINE), PROJECT / "src/ventilator"
     assert sorted(layers) == sorted(path.parent.name for path in package.glob("*/__init__.py"))
     for path in package.rglob("*.py"):
-        if path.name not in ("api.py", "frames.py", "__main__.py"):
+        if path.name not in ("api.py", "frames.py", "extend.py", "__main__.py"):
             above = layers[: layers.index(path.parent.name)] if path.parent != package else layers
             assert not set(re.findall(r"(?:from|import) ventilator\.(\w+)", path.read_text())) & set(above), path

@@ -91,7 +91,7 @@ def test_force_discards_nothing_under_code_that_cannot_run(fork):
 @pytest.mark.parametrize(
     ("stage", "edit"),
     [
-        ("ensemble", ("pipeline/fill.py", "return Estimate(pressure, np", "return Estimate(pressure + 1, np")),
+        ("ensemble", ("pipeline/fill.py", "(filler.pressure + pinned) / 2", "filler.pressure")),
         ("run", ("recovery/recover.py", "BUDGET = 60_000", "BUDGET = 2_000")),
     ],
 )

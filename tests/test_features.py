@@ -14,7 +14,7 @@ from ventilator.data.grid import is_on_grid, snap_to_grid
 from ventilator.data.phase import compute_tail, find_phase
 from ventilator.errors import UserError
 
-BREATHS = simulate(40, seed=0)
+BREATHS = simulate(40, seed=1)
 EVERY = np.arange(40)
 
 

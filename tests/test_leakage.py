@@ -1,6 +1,6 @@
 import numpy as np
 import pandas as pd
-from helpers import TINY, call, edit_data, fail, snapshot, succeed
+from helpers import TINY, WITH_LUNG, call, edit_data, fail, snapshot, succeed
 from safetensors.numpy import load, save
 
 
@@ -11,7 +11,7 @@ def read_results(folder):
 
 
 def test_a_folds_labels_reach_neither_its_models_nor_its_predictions(data, root):
-    """Through every route at once: scaling, the grid check, recovery, a warm start and pseudo-labels."""
+    """Through every route at once: scaling, the grid check, recovery, the lungs, a warm start and pseudo-labels."""
     folds = pd.read_csv("outputs/base/folds.csv")
     held_out = folds.breath_id[folds.fold == 0]
 
@@ -22,27 +22,35 @@ def test_a_folds_labels_reach_neither_its_models_nor_its_predictions(data, root)
     spoilt = edit_data(data, root / "spoilt", train=spoil, test=lambda frame: frame.assign(pressure=33.3))
     succeed("train", "--input", spoilt, "--name", "spoilt", *TINY)
     for name, folder in (("base", data), ("spoilt", spoilt)):
-        sources = ("--warm-start", name, "--pseudo-labels", name, "--learn-recovered")
+        sources = ("--warm-start", name, "--pseudo-labels", name, "--learn-recovered", *WITH_LUNG)
         succeed("train", "--input", folder, "--name", f"{name}2", *TINY, *sources)
 
     def results(name, fold):
         return read_results(root / f"outputs/{name}/fold{fold}")
 
-    for suffix in ("", "2"):
-        assert len(results(f"base{suffix}", 0)) == 4
+    for suffix, files in (("", 5), ("2", 6)):
+        assert len(results(f"base{suffix}", 0)) == files
         assert results(f"base{suffix}", 0) == results(f"spoilt{suffix}", 0)
         assert results(f"base{suffix}", 1) != results(f"spoilt{suffix}", 1)  # fold 1 does train on those labels
 
 
-def test_the_plain_network_never_sees_what_was_recovered(data, root):
-    def train(name, *options):
-        succeed("train", "--input", data, "--name", name, *TINY, "--fold", 0, *options)
+def test_only_the_gap_models_see_the_test_file_and_none_the_validation_breaths(data, root):
+    def train(folder, name, *options):
+        succeed("train", "--input", folder, "--name", name, *TINY, *WITH_LUNG, "--fold", 0, *options)
         return read_results(root / f"outputs/{name}/fold0/seed0")
 
-    alone, learning = train("alone", "--no-recover"), train("learning", "--learn-recovered")
-    plain, taught = train("plain", "--no-learn-recovered"), train("taught", "--no-recover", "--pseudo-labels", "base")
-    assert alone["network.safetensors"] == learning["network.safetensors"] != taught["network.safetensors"]
-    assert plain["filler.safetensors"] != learning["filler.safetensors"]
+    held_out = pd.read_csv("outputs/base/folds.csv").query("fold == 0").breath_id
+    edits = {
+        "train": lambda f: f.assign(u_in=f.u_in.mask(f.breath_id.isin(held_out), f.u_in / 2)),
+        "test": lambda f: f.assign(u_in=f.u_in.mask(f.index < 800, f.u_in / 2)),
+    }
+    usual, other = train(data, "usual"), train(edit_data(data, root / "other", **edits), "other")
+    same = {name for name in usual if usual[name] == other[name]}
+    assert same == {"plain_lung.safetensors", "network.safetensors", "filler.safetensors"}
+    assert train(data, "alone", "--no-recover")["network.safetensors"] == usual["network.safetensors"]
+    assert train(data, "learning", "--learn-recovered")["network.safetensors"] != usual["network.safetensors"]
+    assert "learnt from recovered rows" in succeed("runs")
+    assert "against --no-recover" in fail("train", "--input", data, *TINY, "--no-recover", "--learn-recovered")
 
 
 def test_labels_while_breathing_out_move_no_weight(data, root):
@@ -69,6 +77,9 @@ def test_labels_cannot_travel_through_a_simulated_run(data, root):
     assert train("made", "tainted", "--all-data", "--warm-start", "final")[0] == 0
     assert "would leak" in train(data, "x", "--warm-start", "tainted")[2]
     assert train(data, "y", "--warm-start", "clean", "--fold", 1)[0] == 0
+    succeed("simulate", "--like", "base", "--out", "alike", "--train-breaths", 60, "--test-breaths", 5)
+    assert train("alike", "learned", "--all-data")[0] == 0
+    assert "would leak" in train(data, "z", "--warm-start", "learned")[2]
 
 
 def test_a_source_with_other_folds_is_refused(data, root):

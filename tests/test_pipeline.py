@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, edit_data, fail, list_runs, read_json, snapshot, succeed
+from helpers import TINY, WITH_LUNG, edit_data, fail, list_runs, read_json, snapshot, succeed
 
 import ventilator
 from ventilator.data.features import FEATURES
@@ -147,8 +147,8 @@ def test_a_rounded_test_file_is_named_as_the_cause(data, root):
 
 
 def test_a_grown_run_equals_one_that_was_made_so(data, root):
-    succeed("--input", data, "--name", "whole", *TINY, "--seeds", 2)
-    succeed("--input", data, "--name", "grown", *TINY, "--no-recover")
+    succeed("--input", data, "--name", "whole", *TINY, *WITH_LUNG, "--seeds", 2)
+    succeed("--input", data, "--name", "grown", *TINY, *WITH_LUNG, "--no-recover")
     kept = root / "outputs/grown/fold0/seed0/network.safetensors"
     written = kept.stat().st_mtime_ns
     assert "2 of 2 jobs" in succeed("train", "--name", "grown", "--recover")

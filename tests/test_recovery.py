@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from ventilator.data.breaths import Breaths, read_breaths
 from ventilator.data.grid import GRID_STEP, is_on_grid, to_level, to_pressure
-from ventilator.data.law import compute_share
+from ventilator.data.law import compute_share, snap_to_ticks
 from ventilator.recovery.clues import BOUND, GAP_MEAN, SIDE
-from ventilator.recovery.precision import measure_rounding, snap_to_ticks
+from ventilator.recovery.precision import undo_rounding
 from ventilator.recovery.recover import RECOVERY_STEPS, Guess, recover_pressures
 from ventilator.recovery.search import solve_levels
 from ventilator.simulation.folders import write_simulated
@@ -35,9 +35,9 @@ def judge(breaths, chosen=None, guess=None):
 
 def resave(breaths, style):
     def convert(values):
-        return (
-            values.astype(np.float32).astype(float) if style == "float32" else np.char.mod(style, values).astype(float)
-        )
+        if style.startswith("float32"):
+            return values.astype(np.float32).astype(str if style.endswith("text") else float).astype(float)
+        return np.char.mod(style, values).astype(float)
 
     return replace(breaths, u_in=convert(breaths.u_in), time_step=convert(breaths.time_step))
 
@@ -51,7 +51,8 @@ def test_recovery_undoes_the_simulator(seed):
 
 
 @pytest.mark.parametrize(
-    ("style", "least"), [("%.15g", 0.74), ("%.10g", 0.6), ("float32", 0.1), ("%.7f", 0), ("%.2f", 0)]
+    ("style", "least"),
+    [("%.15g", 0.74), ("%.10g", 0.72), ("float32", 0.65), ("float32 text", 0.65), ("%.6f", 0.5), ("%.2f", 0)],
 )
 def test_rounding_costs_rows_but_adds_no_wrong_ones(style, least):
     share, wrong = judge(resave(simulate(200, seed=5), style))
@@ -98,7 +99,23 @@ def test_a_clipped_step_after_a_recovered_one_is_bounded():
 
 def test_each_breaths_precision_is_its_own():
     values = np.array([[12.345678912345678, 0.5], [12.34567891, 0.083334006], [12.25, 3.5]])
-    assert measure_rounding(values) == pytest.approx([5e-16, 5e-9, 5e-3], rel=1e-6, abs=1e-20)
+    assert undo_rounding(values)[1][:, 0] == pytest.approx([5e-16, 5e-9, 5e-3], rel=1e-3, abs=1e-20)
+
+
+@given(SEEDS, st.sampled_from(["%.12g", "%.8g", "%.7g", "%.6f", "%.3f", "float32", "float32 text"]))
+def test_the_slack_covers_the_rounding(seed, style):
+    breaths = simulate(5, seed)
+    restored, slack = undo_rounding(resave(breaths, style).u_in.reshape(5, 80)[:, :30])
+    assert (np.abs(restored - breaths.u_in.reshape(5, 80)[:, :30]) <= slack * 1.001 + 1e-14).all()
+
+
+def test_breaths_without_a_setting_give_their_shape():
+    breaths, every = simulate(1000, seed=4), np.arange(1000)
+    found = recover_pressures(breaths, every)
+    offsets = found.shape - breaths.cut_labels(every, RECOVERY_STEPS)
+    offsets = offsets[~np.isnan(offsets).all(axis=1)]
+    assert len(offsets) > 8
+    assert (np.nanmax(offsets, axis=1) - np.nanmin(offsets, axis=1)).max() < 1e-4
 
 
 def test_the_command_writes_only_recovered_rows(data, tmp_path):
@@ -179,9 +196,9 @@ def test_a_gaps_mean_is_weighted_as_the_integral_weighs_it():
 
 def test_real_breaths_are_recovered(real_data):
     breaths = read_breaths(real_data / "train.csv", True)
-    for version, least in ((breaths, 0.8), (resave(breaths, "%.10g"), 0.7)):
+    for version, least in ((breaths, 0.8), (resave(breaths, "%.10g"), 0.8), (resave(breaths, "float32 text"), 0.74)):
         assert judge(version, np.flatnonzero(breaths.lengths == 80))[0] >= least
-        assert judge(version)[1] <= 0.0005
+        assert judge(version)[1] <= 0.0001
 
 
 def test_simulated_breaths_resemble_real_ones(real_data):

@@ -18,8 +18,9 @@ from ventilator.pipeline.ensemble import combine
 from ventilator.runs.folder import Run
 from ventilator.settings import Settings, choose_preset
 from ventilator.training import loop
-from ventilator.training.examples import Batch, Examples
-from ventilator.training.loop import Watch, draw_batches, run_steps
+from ventilator.training.batches import draw_batches, draw_epochs
+from ventilator.training.examples import Batch, Examples, mix_examples
+from ventilator.training.loop import Watch, run_steps
 from ventilator.training.loss import compute_loss
 from ventilator.training.optimizer import Muon, orthogonalise
 
@@ -38,7 +39,7 @@ def test_the_loss_is_the_mae_of_scored_rows():
     scored = torch.tensor([[True, True, False], [True, False, False]])
     predicted = torch.tensor([[1.0, -2.0, torch.nan], [6.0, 99.0, torch.inf]])
     batch = Batch((), torch.zeros(2, 3), scored)
-    assert compute_loss(Point(), Output(predicted, None, torch.empty(0)), batch, extra_targets=0) == (3, 3)
+    assert compute_loss(Point(), Output(predicted, None, torch.empty(0)), batch, Settings(extra_targets=0)) == (3, 3)
 
 
 @pytest.mark.parametrize("steps", [32, 80])
@@ -55,8 +56,8 @@ def test_extra_targets_are_the_changes_between_scored_rows():
     changes = torch.stack([pressure - pressure.roll(lag) for lag in (1, 2, 3, 4)], dim=-1)
     changes[:, 6:] = 1e6
     batch = Batch((), pressure, scored)
-    assert compute_loss(Point(), Output(pressure, None, changes), batch, extra_targets=2)[0] == 0
-    assert compute_loss(Point(), Output(pressure, None, changes + 1), batch, extra_targets=2)[0] == 2
+    assert compute_loss(Point(), Output(pressure, None, changes), batch, Settings(extra_targets=2))[0] == 0
+    assert compute_loss(Point(), Output(pressure, None, changes + 1), batch, Settings(extra_targets=2))[0] == 2
 
 
 def test_mixup_mixes_inputs_and_labels_alike():
@@ -70,6 +71,22 @@ def test_mixup_mixes_inputs_and_labels_alike():
 def test_muons_updates_are_nearly_orthogonal(shape):
     values = torch.linalg.svdvals(orthogonalise(torch.randn(shape) * torch.logspace(0, 1, shape[-1])))
     assert 0.6 < values.min() <= values.max() < 1.25
+
+
+def test_the_target_loss_counts_only_known_targets():
+    pressure, scored = torch.full((2, 3), 12.0), torch.ones(2, 3, dtype=torch.bool)
+    output = Output(pressure, None, None, to_target=torch.full((2, 3), 5.0))
+    batch = Batch((), pressure, scored, target=torch.tensor([[20.0], [0.0]]))
+    assert compute_loss(Point(), output, batch, Settings(extra_targets=0, target_loss=0.5))[0] == 1.5
+
+
+def test_the_made_up_share_falls_to_half_and_resumes_anywhere():
+    _, real = start()
+    mixed = mix_examples(real, replace(real, pool=real.pool[:7]), share=0.8)
+    batches = torch.stack(list(draw_batches(mixed, 16, 0, range(1000))))
+    made_up = (batches >= 10).float()
+    assert (made_up[:100].mean(), made_up[-100:].mean()) == pytest.approx((0.78, 0.42), abs=0.04)
+    assert torch.equal(torch.stack(list(draw_batches(mixed, 16, 0, range(990, 1000)))), batches[990:])
 
 
 def test_muon_matches_a_plain_reference():
@@ -98,8 +115,8 @@ def test_muon_matches_a_plain_reference():
 @given(st.integers(1, 20), st.integers(1, 25), st.integers(0, 30))
 def test_batches_can_start_at_any_step(count, size, first):
     pool = torch.arange(count) * 2
-    whole = [batch.tolist() for batch in itertools.islice(draw_batches(pool, size, 1, 0), first + 5)]
-    assert [batch.tolist() for batch in itertools.islice(draw_batches(pool, size, 1, first), 5)] == whole[first:]
+    whole = [batch.tolist() for batch in itertools.islice(draw_epochs(pool, size, 1, 0), first + 5)]
+    assert [batch.tolist() for batch in itertools.islice(draw_epochs(pool, size, 1, first), 5)] == whole[first:]
     assert all(len(set(batch) & set(pool.tolist())) == min(size, count) for batch in whole)
 
 
@@ -152,7 +169,7 @@ def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(
         return rehearsal.estimate_job_seconds(Run(trained_root / "outputs/base"), "cpu")
 
     steady = estimate([1] * 12)
-    assert steady > 8 + 6  # the network's steps and the gap filler's, and then predicting
+    assert steady > 8 + 2  # the network's steps and the gap filler's, and then predicting
     assert estimate([9, 5, 3] + [1] * 9) == steady
     assert estimate([20], now=0) == pytest.approx(20 * steady)
 

@@ -12,6 +12,8 @@ FULL_SIZE = 75_450  # the competition's training breaths
 QUICK_SIZE = 2_000  # breaths for which `quick` was tuned
 LARGE_SIZE = 10_000  # from here on, the default preset is one for the full data
 FEWEST_STEPS = 200
+PLAIN_LUNG_STEPS = 0.35  # times the network's
+SHORT_OF_DATA = 40  # epochs; a network that sees each breath less often is short of steps instead
 
 DEFAULT_FEATURES = (
     "starter", "lung", "clock", "phase", "pace", "valve", "volume", "lags", "differences", "roughness",
@@ -28,7 +30,7 @@ class Settings:
 
     backbone: str = _setting("bilstm", f"One of: {', '.join(BACKBONES)}.")
     head: str = _setting("point", f"The output and its loss. One of: {', '.join(HEADS)}.")
-    steps: int = _setting(4500, "Optimiser steps per model.", 1, 1e8)
+    steps: int = _setting(8500, "Optimiser steps per model.", 1, 1e8)
     recover: bool = _setting(True, "Recover exact pressures and fill the gaps. Without it: the network alone.")
     folds: int = _setting(5, "Number of folds.", 2, 1000)
     fold_seed: int = _setting(0, "Seed of the split.", 0, 2**32 - 1)
@@ -49,13 +51,16 @@ class Settings:
     all_steps: bool = _setting(False, "Compute whole breaths, not just the window of scored steps.")
     batch_size: int = _setting(32, "Breaths per step.", 1)
     optimizer: Literal["muon", "adamw"] = _setting("muon", "For the weight matrices; AdamW does the rest.")
-    learning_rate: float = _setting(0.018, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
+    learning_rate: float = _setting(0.011, "Peak rate, which falls linearly to zero.", 1e-9, 1e9)
     warmup: float = _setting(0.03, "Share of the steps over which the rate rises.", 0, 1)
-    weight_decay: float = _setting(0.15, "On the weight matrices.", 0, 1e3)
+    weight_decay: float = _setting(0.04, "On the weight matrices.", 0, 1e3)
     extra_targets: float = _setting(2.0, "Weight of the loss on pressure changes at lags 1 to 4.", 0, 1e3)
+    target_loss: float = _setting(0.5, "Weight of the loss on the distance to the controller's target.", 0, 1e3)
+    lung_share: float = _setting(0.95, "Share of the first batches that a learned lung makes; it falls to half.", 0, 1)
     mixup: float = _setting(0.0, "Chance that a breath is averaged with another.", 0, 1)
-    filler_steps: float = _setting(0.75, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
-    learn_recovered: bool = _setting(False, "Train the gap filler on recovered test and validation rows too.")
+    lung_steps: float = _setting(0.35, "Steps of the lung that fills gaps, as a multiple of --steps.", 0, 1e3)
+    filler_steps: float = _setting(0.25, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
+    learn_recovered: bool = _setting(False, "Train the network on the test file's recovered rows too.")
     threads: int = _setting(0, "CPU threads per model; 0 shares the cores among the models.", 0, 1024)
 
     def __post_init__(self) -> None:
@@ -67,30 +72,33 @@ class Settings:
                 raise UserError(f"{to_option(setting.name)} must be {limits}, not {value}.")
         if self.width % 4:
             raise UserError(f"--width must be a multiple of 4, not {self.width}.")
+        if self.learn_recovered and not self.recover:
+            raise UserError("--learn-recovered goes against --no-recover, under which no test pressure is used.")
         if not self.features:
             raise UserError("--features needs at least one name.")
 
     def count_steps(self) -> dict[str, int]:
         """Optimiser steps of each model that a job trains, in order."""
-        if not self.recover:
-            return {"network": self.steps}
-        return {"network": self.steps, "filler": math.ceil(self.steps * self.filler_steps)}
+        multiples = {"plain_lung": PLAIN_LUNG_STEPS if self.lung_share else 0, "network": 1}
+        if self.recover:
+            multiples |= {"filler": self.filler_steps, "lung": self.lung_steps}
+        return {model: math.ceil(self.steps * multiple) for model, multiple in multiples.items() if multiple}
 
 
-GAP_SETTINGS = ("recover", "filler_steps", "learn_recovered")  # the plain network does not depend on these
+GAP_SETTINGS = ("recover", "filler_steps", "lung_steps")  # the plain network does not depend on these
 
 PRESETS = {
-    "demo": Settings(steps=400),
+    "demo": Settings(steps=400, learning_rate=0.018, weight_decay=0.15),
     "quick": Settings(),
-    "laptop": Settings(steps=22_000, width=96, batch_size=64, learning_rate=0.008, weight_decay=0.04),
+    "laptop": Settings(steps=27_000, width=96, batch_size=64, learning_rate=0.008, lung_share=0),
     "gold": Settings(
         steps=60_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.003, weight_decay=0.04,
-        mixup=0.4, filler_steps=0.5,
+        mixup=0.4, lung_share=0,
     ),
     "baseline": Settings(
         backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, target_pull=False,
         all_steps=True, optimizer="adamw", learning_rate=0.001, warmup=0, weight_decay=0, extra_targets=0,
-        expected_error=False,
+        expected_error=False, target_loss=0, lung_share=0,
     ),
 }  # fmt: skip
 

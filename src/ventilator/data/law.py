@@ -4,8 +4,11 @@
     integral[i] = (1 - share[i]) integral[i - 1] + share[i] error[i]
     u_in[i]     = clip(clip(kp error[i] + ki integral[i]) + noise(time[i]))
 
-Everything here is plain arithmetic, so it serves arrays, and numba can compile it for floats.
+The formulas are plain arithmetic, so they serve arrays and tensors, and numba can compile them for floats.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +36,7 @@ TICK = 2.0**-22  # s: times are differences of float64 Unix timestamps
 INHALE_TIME = 1.0  # s
 
 
-def compute_share(dt: np.ndarray) -> np.ndarray:
+def compute_share(dt: Any) -> Any:
     """The weight of the newest error in the integral."""
     return dt / (dt + MEMORY)
 
@@ -41,3 +44,13 @@ def compute_share(dt: np.ndarray) -> np.ndarray:
 def compute_rising_target(target: np.ndarray | float, clock: np.ndarray | float) -> np.ndarray:
     """The target at `clock` seconds after the breath began, which is `time_step` plus the phase."""
     return REST_TARGET + (target - REST_TARGET) * np.minimum(1.0, clock / RISE_TIME)
+
+
+def snap_to_ticks(time: np.ndarray) -> np.ndarray:
+    return np.asarray(np.rint(time / TICK) * TICK)
+
+
+def look_up_lungs(table: Mapping[tuple[int, int], Any], resistance: np.ndarray, compliance: np.ndarray) -> np.ndarray:
+    """Each breath's entry in a table by R and C. A lung that the rig did not have gets the nearest one's."""
+    distances = np.abs(np.column_stack([resistance, compliance])[:, None] - np.array(list(table))).sum(axis=-1)
+    return np.asarray(np.array(list(table.values()), float)[distances.argmin(axis=1)])

@@ -15,8 +15,8 @@ from ventilator.errors import UserError
 from ventilator.files import digest_parts, lock_folder, write_atomically
 from ventilator.jobs.results import ensemble_run
 from ventilator.jobs.saved_models import predict_in_threads
-from ventilator.pipeline.fill import labels_are_on_grid, recovery_is_right
 from ventilator.pipeline.lift import lift_predictions
+from ventilator.recovery.recover import labels_are_on_grid, recovery_is_right
 from ventilator.runs.code import fingerprint_predicting
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import FOLDS, OUT_OF_FOLD, TEST, Run
@@ -59,24 +59,26 @@ def lift_imported(run: Run, data: Dataset, advance: Advance = ignore_progress) -
     """The predictions step of an imported run."""
     (job,) = run.jobs
     began = time.monotonic()
-    recovery = data.load_recovery(joblib.cpu_count()) if run.recovers else None
+    recoveries = {which: data.load_recovery(which, joblib.cpu_count()) for which in ("train", "test") if run.recovers}
 
-    def lift(name: str, breaths: Breaths, chosen: np.ndarray, offset: int, training: np.ndarray) -> Predictions:
+    def lift(name: str, breaths: Breaths, chosen: np.ndarray, training: np.ndarray) -> Predictions:
         given = _read_given(run, name)
         on_grid = labels_are_on_grid(data.train, training)
-        trusted = recovery if recovery and recovery_is_right(data.train, training, recovery) else None
+        trusted = None
+        if run.recovers and recovery_is_right(data.train, training, recoveries["train"]):
+            trusted = recoveries["test" if name == "test" else "train"]
 
         def lift_chunk(part: np.ndarray) -> Predictions:
             advance(len(part))
-            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(offset + part))
+            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(part))
 
         return predict_in_threads(lift_chunk, chosen, "cpu")
 
-    results = {TEST: lift("test", data.test, np.arange(len(data.test)), len(data.train), np.arange(len(data.train)))}
+    results = {TEST: lift("test", data.test, np.arange(len(data.test)), np.arange(len(data.train)))}
     if run.has_cv:
         folds = run.read_folds(data)
         splits = [(np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)) for fold in np.unique(folds)]
-        results[OUT_OF_FOLD] = concatenate([lift("oof", data.train, own, 0, others) for own, others in splits])
+        results[OUT_OF_FOLD] = concatenate([lift("oof", data.train, own, others) for own, others in splits])
     with lock_folder(job.folder):
         for name, predictions in results.items():
             predictions.save(job.folder / name)

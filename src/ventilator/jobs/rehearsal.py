@@ -23,12 +23,13 @@ from ventilator.training.loss import compute_loss
 
 TRIAL_SECONDS = 3.0
 PREDICTION_PASSES = 1.2  # per breath, in training passes: a few forward passes, each a third of one
+LUNG_PARAMETERS = 50_000  # a step's time goes roughly with a model's size
 BACKBONE_SETTINGS = ("width", "layers", "wavelet", "wavelet_levels", "attention")
 
 
 def rehearse(run: Run, jobs: Sequence[Job], force: bool) -> None:
     """Raises whatever would stop these jobs at their first step."""
-    for model in run.settings.count_steps():
+    for model in run.settings.count_steps().keys() & {"network", "filler"}:
         untrained = [job for job in jobs if force or not job.read_training(model)]
         for job in untrained:
             for lesson in find_lessons(job, "warm_start", model)[:1]:
@@ -44,7 +45,7 @@ def _try_one_pass(run: Run, model: str) -> None:
     inputs = make_witness_inputs(network, run.settings.features, run.window)
     real = inputs[1]
     batch = Batch(inputs, torch.full(real.shape, 10.0), real)
-    compute_loss(network.head_rule, network(*inputs), batch, run.settings.extra_targets)[0].backward()
+    compute_loss(network.head_rule, network(*inputs), batch, run.settings)[0].backward()
 
 
 def list_ignored_settings(run: Run) -> list[str]:
@@ -68,7 +69,9 @@ def estimate_job_seconds(run: Run, device: str) -> float:
     settings = run.settings
     count = min(settings.batch_size, run.data.train_breaths)
     predicted = run.data.test_breaths + run.data.train_breaths / settings.folds
-    steps = sum(settings.count_steps().values()) + PREDICTION_PASSES * predicted / count
+    lung_step = min(1, LUNG_PARAMETERS / sum(part.numel() for part in build_model(run, "network").parameters()))
+    steps = sum(steps * (lung_step if "lung" in model else 1) for model, steps in settings.count_steps().items())
+    steps += PREDICTION_PASSES * predicted / count
     try:
         return steps * _time_step(run, settings, count, device)
     finally:

@@ -9,12 +9,13 @@ import torch
 from ventilator.data.breaths import Breaths
 from ventilator.data.predictions import Predictions, concatenate
 from ventilator.errors import UserError
+from ventilator.models.lung import Lung
 from ventilator.pipeline.ensemble import combine
-from ventilator.pipeline.inference import CHUNK, Predictor
+from ventilator.pipeline.inference import CHUNK, PREDICTING_MODELS, Predictor
 from ventilator.recovery.recover import Recovery, recover_pressures
 from ventilator.runs.folder import Job, Run
 from ventilator.runs.status import require_receipts
-from ventilator.runs.weights import KINDS, load_model
+from ventilator.runs.weights import LUNGS, load_model
 from ventilator.threads import Advance, ignore_progress, map_in_threads
 from ventilator.training.devices import prepare_cpu
 
@@ -23,8 +24,16 @@ def load_predictor(job: Job, models: Sequence[str], device: str) -> Predictor:
     if device.startswith("cuda"):
         torch.backends.cudnn.allow_tf32 = False  # or its LSTM rounds float32 to 10 bits
     loaded = {model: load_model(job, model) for model in models}
-    networks = {model: network.to(device) for model, (network, _) in loaded.items()}
+    networks = {name: model if name == "lung" else model.to(device) for name, (model, _) in loaded.items()}
     return Predictor(job.run.settings.features, job.run.window, loaded["network"][1], **networks)
+
+
+def load_lungs(run: Run) -> list[Lung]:
+    """Each job's best one."""
+    trained = [(job, [model for model in LUNGS if job.read_training(model)]) for job in run.jobs]
+    if not (lungs := [load_model(job, models[0])[0] for job, models in trained if models]):
+        raise UserError(f"Run {run.name} has no learned lung. Train a run with recovery, on data from the rig.")
+    return lungs
 
 
 class SavedModels:
@@ -44,7 +53,9 @@ class SavedModels:
         self.members = [SavedModels(member.run, device, recover) for member in run.members]
         self.predictors: list[Predictor] = []
         for job in run.jobs if run.kind == "trained" else ():
-            used = [model for model in KINDS if job.locate_weights(model).name in receipts[job.label]["files"]]
+            used = [
+                model for model in PREDICTING_MODELS if job.locate_weights(model).name in receipts[job.label]["files"]
+            ]
             self.predictors.append(load_predictor(job, ["network"] if recover is False else used, device))
 
     @property

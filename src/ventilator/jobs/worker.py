@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from ventilator.files import lock_folder
 from ventilator.fingerprints import read_package
 from ventilator.jobs.curves import Curves
 from ventilator.jobs.saved_models import load_predictor
-from ventilator.models.network import Network
+from ventilator.models.network import Model, Network
 from ventilator.pipeline.ensemble import gather_test
-from ventilator.pipeline.fill import labels_are_on_grid, recovery_is_right
-from ventilator.pipeline.fold import Fold, train_filler, train_network
+from ventilator.pipeline.fold import train_filler, train_network
+from ventilator.pipeline.inference import PREDICTING_MODELS
+from ventilator.pipeline.lung_training import train_lung, train_plain_lung
 from ventilator.pipeline.score import measure_errors
+from ventilator.pipeline.split import Fold
 from ventilator.plugins import Plugin
-from ventilator.recovery.recover import Recovery
+from ventilator.recovery.recover import labels_are_on_grid
 from ventilator.registry import BACKBONES
 from ventilator.runs import code
 from ventilator.runs.dataset import Dataset
@@ -80,24 +82,30 @@ class Task:
         split = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         fold = Fold(data, run.settings, run.window, job.fold, job.seed, *split, device)
 
-        models = ["network"]
-        self._train(
-            fold, "network", lambda **given: train_network(pseudo_labels=self._read_pseudo_labels(fold), **given)
-        )
-        recovery = data.load_recovery() if run.recovers else None
-        if recovery and recovery_is_right(data.train, fold.training, recovery):
-            models.append("filler")
-            self._train(fold, "filler", partial(train_filler, recovery=recovery))
-        self._predict(fold, models, recovery)
+        steps = run.settings.count_steps()
+        plain_lung = None
+        if "plain_lung" in steps and fold.follows_law:
+            plain_lung = self._train(fold, "plain_lung", lambda watch: train_plain_lung(fold, watch))
 
-    def _train(self, fold: Fold, model: str, recipe: Callable[..., Network]) -> None:
+        def train_plain(watch: Watch) -> Model:
+            return train_network(fold, watch, self._find_start("network"), self._read_pseudo_labels(fold), plain_lung)
+
+        network = self._train(fold, "network", train_plain)
+        models = ["network"]
+        if run.recovers and fold.follows_law:
+            self._train(fold, "filler", lambda watch: train_filler(fold, watch, self._find_start("filler") or network))
+            if "lung" in steps:
+                self._train(fold, "lung", lambda watch: train_lung(fold, watch, plain_lung, network))
+            models = [model for model in PREDICTING_MODELS if model in steps]
+        self._predict(fold, models)
+
+    def _train(self, fold: Fold, model: str, recipe: Callable[[Watch], Model]) -> Any:
+        """The model as it is stored, whether it is trained now or was before."""
         job, step = self.job, self.job.get_training(model)
         stem = job.folder / model
         if not job.read_training(model):
             if code.list_training_edits(job.run):  # a queued job imports the code as it is when its turn comes
                 raise code.refuse_other_code(job.run, "this job would mix the two")
-            lessons = find_lessons(job, "warm_start", model)
-            start = load_model(lessons[0], model)[0].state_dict() if lessons else None
             with closing(Curves(job, model)) as curves:
 
                 def report(done: int, history: History) -> None:
@@ -105,12 +113,15 @@ class Task:
                     if self.observe:
                         self.observe(model, history)
 
-                network = recipe(
-                    fold=fold, watch=Watch(stem, None, report, self.deadline, repr(step.inputs)), start=start
-                )
-            save_model(job, model, network, labels_are_on_grid(fold.data.train, fold.training))
+                trained = recipe(Watch(stem, None, report, self.deadline, repr(step.inputs)))
+            save_model(job, model, trained, labels_are_on_grid(fold.data.train, fold.training))
         step.write([job.locate_weights(model).name])
         delete_checkpoints(stem)
+        return load_model(job, model)[0]
+
+    def _find_start(self, model: str) -> Network | None:
+        lessons = find_lessons(self.job, "warm_start", model)
+        return load_model(lessons[0], model)[0] if lessons else None
 
     def _read_pseudo_labels(self, fold: Fold) -> np.ndarray | None:
         """(test breaths, window): what the teacher's plain networks predict, and so nothing that was recovered."""
@@ -122,12 +133,14 @@ class Task:
         labels[scored] = gather_test(lessons, "median").align(test.id[rows[scored]]).network
         return labels
 
-    def _predict(self, fold: Fold, models: list[str], recovery: Recovery | None) -> None:
+    def _predict(self, fold: Fold, models: list[str]) -> None:
         job, data = self.job, fold.data
         began = time.monotonic()
         predictor = load_predictor(job, models, fold.device)
-        out_of_fold = predictor.predict(data.train, fold.validation, recovery and recovery.select(fold.validation))
-        test = predictor.predict(data.test, np.arange(len(data.test)), recovery and recovery.select(fold.test))
+        recovers = "filler" in models
+        held_out = fold.train_recovery.select(fold.validation) if recovers else None
+        out_of_fold = predictor.predict(data.train, fold.validation, held_out)
+        test = predictor.predict(data.test, np.arange(len(data.test)), data.load_recovery("test") if recovers else None)
         out_of_fold.save(job.folder / OUT_OF_FOLD)
         test.save(job.folder / TEST)
         training_seconds = sum(history[-1]["seconds"] for history in job.read_histories().values())

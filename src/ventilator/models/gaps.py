@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ventilator.data.grid import GRID_STEP, LOWEST_PRESSURE
 from ventilator.models.layers import make_dense, make_zeroed
 from ventilator.models.network import Network, Output, apply_in_float32, bound_log_error
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
@@ -27,12 +26,9 @@ class Recovered(NamedTuple):
 
     @staticmethod
     def from_recovery(recovery: Recovery, steps: int, device: torch.device) -> "Recovered":
-        level, setting, clues = (torch.from_numpy(array).to(device) for array in vars(recovery).values())
-        pressure = torch.where(level >= 0, LOWEST_PRESSURE + GRID_STEP * level, torch.nan)
-        extra = steps - RECOVERY_STEPS
-        pressure = nn.functional.pad(pressure, (0, extra), value=torch.nan)
-        clues = nn.functional.pad(clues, (0, 0, 0, extra), value=torch.nan)
-        return Recovered(pressure, setting, clues)
+        pressure = torch.from_numpy(recovery.to_pressures(steps))
+        clues = nn.functional.pad(torch.from_numpy(recovery.clues), (0, 0, 0, steps - RECOVERY_STEPS), value=torch.nan)
+        return Recovered(pressure.to(device), torch.from_numpy(recovery.setting).to(device), clues.to(device))
 
     def select(self, chosen: Tensor) -> "Recovered":
         return Recovered(self.pressure[chosen], self.setting[chosen], self.clues[chosen])

@@ -11,25 +11,28 @@ class Backbone(nn.Module):
     width: int
 
 
+def initialise_as_keras(lstm: nn.LSTM) -> nn.LSTM:
+    for name, parameter in lstm.named_parameters():
+        if name.startswith("weight_ih"):
+            nn.init.xavier_uniform_(parameter)
+        elif name.startswith("weight_hh"):
+            nn.init.orthogonal_(parameter)
+        else:
+            nn.init.zeros_(parameter)
+        if name.startswith("bias_ih"):
+            nn.init.ones_(parameter[lstm.hidden_size : 2 * lstm.hidden_size])  # the forget gate starts open
+    return lstm
+
+
 class TwoWayLstm(nn.Module):
-    """One bidirectional layer with `width` outputs in all, initialised as Keras does it.
+    """One bidirectional layer with `width` outputs in all.
 
     Layers are stacked by hand, because the dropout built into torch's LSTM is not reproducible on GPUs.
     """
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        hidden = width // 2
-        self.lstm = nn.LSTM(inputs, hidden, batch_first=True, bidirectional=True)
-        for name, parameter in self.lstm.named_parameters():
-            if name.startswith("weight_ih"):
-                nn.init.xavier_uniform_(parameter)
-            elif name.startswith("weight_hh"):
-                nn.init.orthogonal_(parameter)
-            else:
-                nn.init.zeros_(parameter)
-            if name.startswith("bias_ih"):
-                nn.init.ones_(parameter[hidden : 2 * hidden])  # the forget gate starts open
+        self.lstm = initialise_as_keras(nn.LSTM(inputs, width // 2, batch_first=True, bidirectional=True))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.lstm(x)[0]

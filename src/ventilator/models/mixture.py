@@ -36,6 +36,14 @@ class Mixture(NamedTuple):
         log_mass = (-(-width).expm1()).log() - softplus(-upper) - softplus(upper - width)
         return (self.log_weight + log_mass).logsumexp(dim=-1)
 
+    def compute_mean(self) -> Tensor:
+        return (self.log_weight.exp() * self.centre).sum(dim=-1)
+
+    def sample(self, which: Tensor, where: Tensor) -> Tensor:
+        """From two uniform draws: one picks a component, the other a place in it."""
+        component = (self.log_weight.exp().cumsum(dim=-1)[..., :-1] < which[..., None]).sum(dim=-1, keepdim=True)
+        return (self.centre + self.scale * where.logit(1e-4)[..., None]).gather(-1, component)[..., 0]
+
     def compute_mass_below(self, pressure: Tensor) -> Tensor:
         return (self.log_weight.exp() * ((pressure[..., None] - self.centre) / self.scale).sigmoid()).sum(dim=-1)
 

@@ -16,6 +16,9 @@ LAGS = (1, 2, 3, 4)  # extra targets: the change in pressure over this many step
 FURTHEST_INPUT = 12.0  # standard deviations
 SETTLED_STEP = 28  # just before breathing out, where the pressure is nearest its target
 VOTE_REACH = 4.0  # steps
+DISTANCE_UNIT = 3.0  # cmH2O
+CPU_BATCH = 64
+GPU_BATCH = 1024
 
 
 class Output(NamedTuple):
@@ -25,9 +28,23 @@ class Output(NamedTuple):
     for_head: Tensor  # (batch, steps, the head's columns), raw
     changes: Tensor  # (batch, steps, LAGS), or no columns
     log_error: Tensor | None = None  # the error that the network expects of itself
+    to_target: Tensor | None = None  # how far below the controller's target it takes the pressure to be
 
 
-class Network(nn.Module):
+class Model(nn.Module):
+    """What the loop can train: its `forward` gives an `Output`, which its head turns into a loss and a pressure."""
+
+    head_rule: Head
+
+    def predict(self, *inputs: Any) -> Tensor:
+        """(2, batch, steps): the pressure, and the error to expect of it or else NaN."""
+        output = self(*inputs)
+        pressure = self.head_rule.predict(output.centre, output.for_head)
+        error = torch.full_like(pressure, torch.nan) if output.log_error is None else output.log_error.exp()
+        return torch.stack([pressure, error])
+
+
+class Network(Model):
     input_mean: Tensor
     input_gain: Tensor
     output_mean: Tensor
@@ -36,7 +53,7 @@ class Network(nn.Module):
     def __init__(self, feature_count: int, settings: Settings) -> None:
         super().__init__()
         self.backbone: Backbone = find_backbone(settings.backbone).load()(feature_count, settings)
-        self.head_rule: Head = find_head(settings.head).load()()
+        self.head_rule = find_head(settings.head).load()()
         self.scales = settings.scaling
         self.pulls = settings.target_pull
         lag_columns = len(LAGS) if settings.extra_targets else 0
@@ -67,22 +84,34 @@ class Network(nn.Module):
     def read_output(self, hidden: Tensor, real: Tensor) -> Output:
         centre, for_head, changes, pull = apply_in_float32(self.head, hidden).split(self.head_columns, dim=-1)
         centre = centre[..., 0] * self.output_scale + self.output_mean
+        to_target = None
         if self.pulls:
+            to_target = DISTANCE_UNIT * pull[..., 0]
             centre = pull_to_target(centre, pull, real)
         log_error = None
         if self.error_head is not None:  # detached, so that it changes no prediction
             log_error = bound_log_error(apply_in_float32(self.error_head, hidden.detach())[..., 0])
-        return Output(centre, for_head, changes * self.output_scale, log_error)
+        return Output(centre, for_head, changes * self.output_scale, log_error, to_target)
 
     def forward(self, features: Tensor, real: Tensor) -> Output:
         return self.read_output(self.backbone(self.scale_inputs(features), real), real)
 
-    def predict(self, *inputs: Any) -> Tensor:
-        """(2, batch, steps): the pressure, and the error to expect of it or else NaN."""
-        output = self(*inputs)
-        pressure = self.head_rule.predict(output.centre, output.for_head)
-        error = torch.full_like(pressure, torch.nan) if output.log_error is None else output.log_error.exp()
-        return torch.stack([pressure, error])
+
+@torch.no_grad()
+def run_in_batches(model: Model, features: Tensor, real: Tensor, *recovered: Any) -> Tensor:
+    """`predict` for any number of breaths, in float32 on every device.
+
+    Batches all have one size, since a matrix product's last bits depend on its shape and a breath's
+    prediction must not depend on its company.
+    """
+    size = CPU_BATCH if features.is_cpu else GPU_BATCH
+    result = torch.zeros(2, *real.shape, device=features.device)
+    for start in range(0, len(real), size):
+        count = min(size, len(real) - start)
+        batch = start + torch.arange(size, device=features.device).clamp(max=count - 1)
+        predicted = model.predict(features[batch], real[batch], *(part.select(batch) for part in recovered))
+        result[:, start : start + count] = predicted[:, :count]
+    return result
 
 
 def bound_log_error(raw: Tensor) -> Tensor:
@@ -99,11 +128,11 @@ def pull_to_target(pressure: Tensor, raw: Tensor, real: Tensor) -> Tensor:
     """Shift a breath so that the pressure it aims at lands nearer a multiple of 5 cmH2O, as the rig's targets do.
 
     A network gets a breath's shape right long before its height. Each step says how far it is from the target,
-    how much its vote counts and how far it follows; all three are learnt from the MAE alone.
+    how much its vote counts and how far it follows; all three are learnt.
     """
     distance, vote, follow = raw.unbind(dim=-1)
     # Without this head start for late steps, about half of all seeds settle on early ones and never find the target.
     remoteness = (torch.arange(real.shape[1], device=real.device) - SETTLED_STEP).abs() / VOTE_REACH
     votes = (2 * vote - remoteness).masked_fill(~real, -torch.inf).softmax(dim=1)
-    target = (votes * (pressure + 3 * distance)).sum(dim=1, keepdim=True)
+    target = (votes * (pressure + DISTANCE_UNIT * distance)).sum(dim=1, keepdim=True)
     return pressure - torch.sigmoid(3 * follow - 1) * torch.sin(2 * math.pi / TARGET_SPACING * target)

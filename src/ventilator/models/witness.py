@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from ventilator.data.breaths import Breaths
-from ventilator.data.features import compute_features
+from ventilator.data.features import compute_features, cut_window
 from ventilator.models.gaps import GapFiller, Recovered
-from ventilator.models.network import Network
+from ventilator.models.lung import Lung, describe_breaths
+from ventilator.models.network import Model
 
 COUNT, STEPS = 18, 80
 TOLERANCE = 5e-4  # cmH2O: well above the differences between CPUs, and under a hundredth of a level
@@ -41,9 +42,13 @@ def make_witness_breaths() -> Breaths:
     )
 
 
-def make_witness_inputs(network: Network, features: Sequence[str], window: int) -> tuple:
+def make_witness_inputs(network: Model, features: Sequence[str], window: int) -> tuple:
     breaths, every = make_witness_breaths(), np.arange(COUNT)
     rows, real = breaths.locate(every, window)
+    if isinstance(network, Lung):
+        start, target = np.linspace(-1, 1, COUNT), np.linspace(10, 35, COUNT)
+        described = describe_breaths(cut_window(breaths, every, window), breaths.pressure[rows], start, target)
+        return described, torch.from_numpy(real)
     inputs = (torch.from_numpy(compute_features(breaths, every, window, features)), torch.from_numpy(real))
     return (*inputs, _make_up_recovery(breaths.pressure[rows])) if isinstance(network, GapFiller) else inputs
 
@@ -61,7 +66,7 @@ def _make_up_recovery(pressure: np.ndarray) -> Recovered:
 
 
 @torch.no_grad()
-def take_testimony(network: Network, features: Sequence[str], window: int) -> list[float]:
+def take_testimony(network: Model, features: Sequence[str], window: int) -> list[float]:
     """What a network on the CPU predicts for the witness breaths, through the features and the head."""
     predicted = network.eval().predict(*make_witness_inputs(network, features, window))
     return list(predicted.nan_to_num().double().flatten().round(decimals=5).tolist())

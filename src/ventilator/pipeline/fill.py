@@ -1,20 +1,24 @@
-"""From a network's prediction to the best one: recover what can be, fill the gaps, and decode again with that guess."""
+"""Filling the gaps between recovered rows, from the networks, the lung and the controller's clues."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ventilator.data.breaths import Breaths
-from ventilator.data.grid import is_on_grid, to_level, to_pressure
-from ventilator.data.predictions import Predictions, Source
-from ventilator.models.gaps import Anchors, Recovered, pin_down
-from ventilator.recovery.recover import RECOVERY_STEPS, Guess, Recovery, recover_pressures
+from ventilator.data.features import cut_window
+from ventilator.data.law import compute_share
+from ventilator.data.predictions import Predictions
+from ventilator.models.gaps import Anchors, pin_down
+from ventilator.models.lung import Lung, describe_breaths
+from ventilator.models.smoother import Evidence, smooth_gaps
+from ventilator.recovery.recover import Recovery, pad_steps
 
-GUIDED_ROUNDS = 2
-LEAST_AGREEMENT = 0.95  # of recovered rows with their labels; on the rig's data it is 0.9999
+ERROR_A_STEP = 0.18  # cmH2O, one step from a recovered row; it grows like a random walk
+UNPINNED_ERROR = 0.7
+DISAGREEMENT_WEIGHT = 0.5  # the two networks' difference shows what neither expects of itself
+LEAST_ERROR = 0.02
+SHAPE_POWER = 3
 
 
 class Estimate(NamedTuple):
@@ -35,69 +39,60 @@ class Chunk(NamedTuple):
         return Predictions.from_network(ids, network.pressure[scored], network.error[scored], on_grid)
 
 
-GapModel = Callable[[Recovery, np.ndarray], Estimate]  # takes what is known of these places in the chunk
-
-
-def fill_gaps(network: Estimate, known: Recovery, others: Sequence[Estimate]) -> Estimate:
-    """The mean of the gap models and the network, pinned to the recovered rows."""
-    recovered = Recovered.from_recovery(known, network.pressure.shape[1], torch.device("cpu")).pressure
+def fill_gaps(chunk: Chunk, known: Recovery, network: Estimate, filler: Estimate | None, lung: Lung | None) -> Estimate:
+    """The networks guess. The lung breathes through each gap, drawn to that guess as far as the networks are sure."""
+    recovered = torch.from_numpy(known.to_pressures(chunk.steps))
     pinned = pin_down(torch.from_numpy(network.pressure), recovered).numpy()
-    pressure = np.mean([pinned, *(other.pressure for other in others)], axis=0)
-    if others:
-        return Estimate(pressure, np.mean([other.error for other in others], axis=0))
-    return Estimate(pressure, guess_error(recovered))
+    if filler is None:
+        return obey_clues(chunk, known, Estimate(pinned, guess_error(recovered)))
+    guess = Estimate((filler.pressure + pinned) / 2, filler.error)
+    if lung is None:
+        return guess
+    breathed = ask_lung(lung, chunk, known, guess)
+    error = breathed.error + DISAGREEMENT_WEIGHT * np.abs(filler.pressure - pinned)
+    return obey_clues(chunk, known, Estimate(breathed.pressure, error.clip(LEAST_ERROR)))
+
+
+def ask_lung(lung: Lung, chunk: Chunk, known: Recovery, guess: Estimate) -> Estimate:
+    window = cut_window(*chunk)
+    recovered = known.to_pressures(chunk.steps)
+    is_scored = chunk.breaths.locate_scored(chunk.chosen, chunk.steps)[1]
+    is_gap = is_scored & np.isnan(recovered)
+    pressure = np.where(np.isnan(recovered), guess.pressure, recovered)
+    clues = pad_steps(known.clues, chunk.steps).transpose(2, 0, 1)
+    arrays = (is_gap, is_scored, guess.error, *clues, window.dt)
+    evidence = Evidence(describe_breaths(window, pressure, known.start, known.target), *map(torch.from_numpy, arrays))
+    mean, spread = smooth_gaps(lung, evidence).numpy()
+    return Estimate(np.where(is_gap, mean, pressure), spread)
+
+
+def obey_clues(chunk: Chunk, known: Recovery, estimate: Estimate) -> Estimate:
+    """Give each gap its known mean, and each known shape the height that the surest of its steps suggest."""
+    recovered = known.to_pressures(chunk.steps)
+    pressure = np.where(np.isnan(recovered), estimate.pressure, recovered)
+    gap_mean = pad_steps(known.clues, chunk.steps)[..., 2]
+    share = compute_share(cut_window(*chunk).dt)
+    has_mean = np.nonzero(~np.isnan(gap_mean))
+    gap = np.unique(np.column_stack([has_mean[0], gap_mean[has_mean]]), axis=0, return_inverse=True)[1].ravel()
+    gain = (share / np.cumprod(1 - share, axis=1))[has_mean]
+    give = estimate.error[has_mean]  # the less sure a step, the further it moves
+    missing = np.bincount(gap, gain * (gap_mean - pressure)[has_mean]) / np.bincount(gap, gain * give)
+    pressure[has_mean] += missing[gap] * give
+
+    shape = pad_steps(known.shape, chunk.steps)
+    weights = np.where(np.isnan(shape), 0, estimate.error.astype(float) ** -SHAPE_POWER)
+    total = weights.sum(axis=1, keepdims=True).clip(1e-30)
+    height = np.nansum(weights * (pressure - shape), axis=1, keepdims=True) / total
+    height_error = (weights * estimate.error).sum(axis=1, keepdims=True) / total
+    anchors = np.where(np.isnan(shape), recovered, shape + height).astype(np.float32)
+    pressure = pin_down(torch.from_numpy(pressure), torch.from_numpy(anchors)).numpy()
+    return Estimate(pressure, np.where(np.isnan(shape), estimate.error, height_error).astype(np.float32))
 
 
 def guess_error(recovered: torch.Tensor) -> np.ndarray:
-    """For a network that cannot say: errors grow like a random walk with the distance from a recovered row."""
+    """For somebody else's predictions, which do not say."""
     anchors = Anchors.find(~recovered.isnan())
     step = torch.arange(recovered.shape[1])
-    distance = torch.minimum((step - anchors.start).abs(), (anchors.end - step).abs())
-    return torch.where(anchors.has_before | anchors.has_after, 0.18 * distance.sqrt(), 0.7).numpy()
-
-
-def recover_and_fill(chunk: Chunk, network: Estimate, alone: Recovery, gap_models: Sequence[GapModel]) -> Predictions:
-    """Fill the gaps, search again around that guess, and repeat for the breaths that gained."""
-    scored = chunk.breaths.locate_scored(chunk.chosen, chunk.steps)[1]
-    every = np.arange(len(chunk.chosen))
-    helped = alone.select(every)  # a copy
-    pressure, error = np.zeros((2, *scored.shape), np.float32)
-
-    def fill(part: np.ndarray) -> np.ndarray:
-        """Returns those of the breaths that have gaps."""
-        part = part[helped.count_rows()[part] < scored[part].sum(axis=1)]
-        known = helped.select(part)
-        others = [model(known, part) for model in gap_models]
-        pressure[part], error[part] = fill_gaps(Estimate(network.pressure[part], network.error[part]), known, others)
-        return part
-
-    active = fill(every)
-    for _ in range(GUIDED_ROUNDS):
-        guess = Guess(pressure[active], error[active], helped.level[active])
-        found = recover_pressures(chunk.breaths, chunk.chosen[active], guess)
-        gained = found.count_rows() > helped.count_rows()[active]
-        helped.overwrite(active[gained], found.select(gained))
-        active = fill(active[gained])
-
-    source = np.full(scored.shape, Source.GAP_FILLER, np.int8)
-    for recovery, origin in ((helped, Source.RECOVERED_WITH_MODEL), (alone, Source.RECOVERED)):
-        known = np.nonzero(recovery.level >= 0)
-        pressure[known] = to_pressure(recovery.level[known])
-        error[known] = 0
-        source[known] = origin
-    plain = chunk.tabulate(network, on_grid=True)
-    return replace(plain, pressure=pressure[scored], source=source[scored], expected_error=error[scored])
-
-
-def labels_are_on_grid(train: Breaths, chosen: np.ndarray) -> bool:
-    labels = train.cut_labels(chosen, RECOVERY_STEPS)
-    return is_on_grid(labels[~np.isnan(labels)])
-
-
-def recovery_is_right(train: Breaths, chosen: np.ndarray, recovery: Recovery) -> bool:
-    """Whether what is recovered of these training breaths agrees with their labels."""
-    level = recovery.level[chosen]
-    labels = train.cut_labels(chosen, RECOVERY_STEPS)[level >= 0]
-    if not len(labels) or not labels_are_on_grid(train, chosen):
-        return False
-    return bool(np.mean(to_level(labels) == level[level >= 0]) >= LEAST_AGREEMENT)
+    distance = torch.minimum((step - anchors.start).abs(), (anchors.end - step).abs()).clamp(min=1)
+    from_the_start = (ERROR_A_STEP * (step + 1).sqrt()).clamp(max=UNPINNED_ERROR)
+    return torch.where(anchors.has_before | anchors.has_after, ERROR_A_STEP * distance.sqrt(), from_the_start).numpy()

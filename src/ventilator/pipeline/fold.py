@@ -1,91 +1,70 @@
-"""One fold's recipe: which breaths and labels each of its models learns from."""
+"""One fold's recipe: which breaths and labels each of its networks learns from."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ventilator.models.gaps import GapFiller, Recovered
+from ventilator.models.lung import Lung
 from ventilator.models.network import Network
-from ventilator.recovery.recover import Recovery
-from ventilator.runs.dataset import Dataset
-from ventilator.settings import Settings
-from ventilator.training.examples import Examples
+from ventilator.pipeline.made_up import make_up_examples
+from ventilator.pipeline.split import Fold
+from ventilator.training.examples import Examples, mix_examples
 from ventilator.training.loop import Watch, fit_scaling, run_steps
 
-Weights = dict[str, Tensor]
+EASY_WEIGHT = 2  # the gap filler draws a breath in proportion to its unrecovered rows and this many more
 
 
-def train_network(fold: "Fold", watch: Watch, start: Weights | None, pseudo_labels: np.ndarray | None) -> Network:
+def train_network(
+    fold: Fold, watch: Watch, start: Network | None, pseudo_labels: np.ndarray | None, plain_lung: Lung | None
+) -> Network:
     """The plain network: features in, pressure out, on the other folds' labels."""
     examples = fold.examples
+    if fold.settings.learn_recovered and fold.follows_law:
+        recovered = fold.data.load_recovery("test").to_pressures(fold.window)
+        pseudo_labels = recovered if pseudo_labels is None else np.where(np.isnan(recovered), pseudo_labels, recovered)
     if pseudo_labels is not None:
         examples = examples.add(fold.put(fold.test), fold.put(pseudo_labels))
-    return fit(Network, examples, fold, fold.settings.count_steps()["network"], fold.draw_seed(0), watch, start)
+    if plain_lung is not None:
+        examples = mix_examples(examples, make_up_examples(plain_lung, fold), fold.settings.lung_share)
+    return fit(Network, "network", fold, examples, fold.examples, watch, start)
 
 
-def train_filler(fold: "Fold", watch: Watch, start: Weights | None, recovery: Recovery) -> Network:
-    """The gap filler: the same, but shown what was recovered, and scored on the rest."""
-    recovered = Recovered.from_recovery(recovery, fold.window, torch.device(fold.device))
+def train_filler(fold: Fold, watch: Watch, start: Network) -> Network:
+    """The gap filler carries on from the network, is shown what was recovered, and is scored on the rest."""
+    recovered = Recovered.from_recovery(fold.train_recovery, fold.window, torch.device(fold.device))
     examples = replace(fold.examples, recovered=recovered)
-    if fold.settings.learn_recovered:
-        others = np.append(fold.validation, fold.test)
-        blind = fold.put(others[(recovery.level[others] >= 0).any(axis=1)])
-        examples = examples.add(blind, recovered.pressure[blind])
-    return fit(GapFiller, examples, fold, fold.settings.count_steps()["filler"], fold.draw_seed(1), watch, start)
+    pool = examples.pool
+    unrecovered = (recovered.pressure[pool].isnan() & ~examples.pressure[pool].isnan()).sum(dim=1)
+    chances = (unrecovered + EASY_WEIGHT).cpu().numpy()
+    return fit(GapFiller, "filler", fold, replace(examples, chances=(chances, chances)), examples, watch, start)
 
 
 def fit(
-    kind: type[Network], examples: Examples, fold: "Fold", steps: int, seed: int, watch: Watch, start: Weights | None
+    kind: type[Network],
+    model: str,
+    fold: Fold,
+    examples: Examples,
+    whole: Examples,
+    watch: Watch,
+    start: Network | None,
 ) -> Network:
-    torch.manual_seed(seed)
+    """`whole` covers every breath of the data set, and the learning curve takes the validation breaths from it."""
+    torch.manual_seed(seed := fold.draw_seed(model))
     network = kind(examples.features.shape[-1], fold.settings).to(fold.device)
-    if start:
-        network.load_state_dict(network.state_dict() | start, strict=False)
-    else:
+    if start is None:
         fit_scaling(network, fold.examples)
-    if len(fold.validation):  # for the learning curve alone
-        held_out = replace(examples, pressure=fold.gather_labels(fold.validation), pool=fold.put(fold.validation))
+    else:
+        network.load_state_dict(take_fitting(start, network), strict=False)
+    if len(fold.validation):
+        held_out = replace(whole, pressure=fold.gather_labels(fold.validation), pool=fold.put(fold.validation))
         watch = replace(watch, validation=held_out)
-    run_steps(network, examples, fold.settings, steps, seed, watch)
+    run_steps(network, examples, fold.settings, fold.settings.count_steps()[model], seed, watch)
     return network
 
 
-@dataclass(frozen=True)
-class Fold:
-    """Breaths are numbered as in the data set: the training file's, then the test file's."""
-
-    data: Dataset
-    settings: Settings
-    window: int
-    number: int
-    seed: int
-    training: np.ndarray
-    validation: np.ndarray
-    device: str
-
-    @property
-    def test(self) -> np.ndarray:
-        return np.arange(len(self.data.train), len(self.data))
-
-    @cached_property
-    def examples(self) -> Examples:
-        """With the training folds' labels, and no others."""
-        features = self.data.load_features(self.window, self.settings.features)
-        lengths = np.concatenate([self.data.train.lengths, self.data.test.lengths])
-        real = np.arange(self.window) < lengths[:, None]
-        return Examples(self.put(features), self.put(real), self.gather_labels(self.training), self.put(self.training))
-
-    def gather_labels(self, chosen: np.ndarray) -> Tensor:
-        """(all breaths, window): NaN but for the chosen training breaths' rows with u_out == 0."""
-        labels = np.full((len(self.data), self.window), np.nan, np.float32)
-        labels[chosen] = self.data.train.cut_labels(chosen, self.window)
-        return self.put(labels)
-
-    def draw_seed(self, model: int) -> int:
-        return int(np.random.SeedSequence([self.seed, self.number, model]).generate_state(1)[0])
-
-    def put(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+def take_fitting(start: Network, network: Network) -> dict[str, Tensor]:
+    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    return {name: tensor for name, tensor in start.state_dict().items() if tensor.shape == shapes.get(name)}

@@ -4,7 +4,8 @@ import numpy as np
 
 from ventilator.data.breaths import Breaths
 from ventilator.data.predictions import Predictions, concatenate
-from ventilator.pipeline.fill import Chunk, Estimate, recover_and_fill
+from ventilator.pipeline.fill import Chunk, Estimate
+from ventilator.pipeline.guided import recover_and_fill
 from ventilator.pipeline.inference import split_into_chunks
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
 
@@ -19,7 +20,7 @@ def lift_predictions(
         pressure = given[breaths.locate(chunk.chosen, steps)[0]]
         theirs = Estimate(pressure, np.full_like(pressure, np.nan))
         if recovery:
-            parts.append(recover_and_fill(chunk, theirs, recovery.select(places), gap_models=[]))
+            parts.append(recover_and_fill(chunk, theirs, recovery.select(places)))
         else:
             parts.append(chunk.tabulate(theirs, on_grid))
     return concatenate(parts)

@@ -8,9 +8,11 @@ from ventilator.data.grid import GRID_STEP, LOWEST_PRESSURE
 from ventilator.data.law import VALVE_OPEN
 from ventilator.recovery.compiled import inner
 from ventilator.recovery.equations import (
+    AHEAD,
     BACK,
     BARE_NOISE,
     CLIPPED,
+    FIRST_STEP,
     OBSERVED,
     UNKNOWN,
     Breath,
@@ -52,6 +54,15 @@ def write_clues(breath: Breath, setting: Setting, clues: np.ndarray) -> None:
             _write_gap_mean(breath, setting, step, clues)
         elif ki:
             integral += share * (ki * (target - pressure) - integral)
+
+
+@inner
+def find_first_integral(breath: Breath, setting: Setting) -> float:
+    """In cmH2O of error; NaN if unknown."""
+    anchor = FIRST_STEP if breath.state[0] == OBSERVED else find_observed(breath, FIRST_STEP, AHEAD)
+    if anchor == UNKNOWN or not setting.ki:
+        return math.nan
+    return compute_integral(breath, setting, anchor, FIRST_STEP) / setting.ki
 
 
 @inner

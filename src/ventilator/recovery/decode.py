@@ -10,8 +10,10 @@ from ventilator.recovery.compiled import inner
 from ventilator.recovery.equations import (
     AHEAD,
     BACK,
+    FINE_TIME,
     FIRST_STEP,
     NO_SEARCH,
+    NO_START,
     OBSERVED,
     UNEXPLAINED,
     UNKNOWN,
@@ -34,16 +36,22 @@ from ventilator.recovery.lines import (
     is_possible,
     make_silence,
 )
+from ventilator.recovery.oscillation import explain_quiet_runs, vouch_for_oscillation
 from ventilator.recovery.search import MAX_CHANCE
+from ventilator.recovery.vouching import vouch_along_line, vouch_for_line, vouch_for_setting
 
 MAX_LINES = 5  # silence and a triangle's two sides, with room to find one twice
+FINE = 1e-11  # the slack of a file that has all its digits
+TOO_COARSE = 4.9e-6  # five decimals; from here on, flukes cannot be told from the truth
 
 
 @inner
 def decode_breath(breath: Breath, budget: int) -> Setting:
     """Fill in `breath.level`. `budget` caps the combinations that one search may list."""
     lines = [make_silence()]
-    setting = find_setting(breath, lines[0])
+    if not is_decodable(breath):
+        return Setting(0.0, 0.0, 0.0)
+    setting = _seek_setting(breath, lines[0])
     if setting.target:
         follow_line(breath, setting, lines[0], PAIR_BUDGET)
     for start in range(len(breath.u)):
@@ -52,7 +60,7 @@ def decode_breath(breath: Breath, budget: int) -> Setting:
             lines.append(line)
             follow_line(breath, setting, line, NO_SEARCH)  # sets the bare steps aside, with or without a setting
             if not setting.target:
-                setting = find_setting(breath, line)
+                setting = _seek_setting(breath, line)
     if not setting.target:
         return setting
 
@@ -61,6 +69,8 @@ def decode_breath(breath: Breath, budget: int) -> Setting:
     findings = _count_findings(breath)
     while True:
         _search_once(breath, setting, lines, effort)
+        if effort == budget and _measure_slack(breath) > FINE:
+            _vouch(breath, setting, lines)
         earlier = findings
         findings = _count_findings(breath)
         if findings == earlier and effort == budget:
@@ -69,6 +79,43 @@ def decode_breath(breath: Breath, budget: int) -> Setting:
     for line in lines:
         _decode_first_step(breath, setting, line)
     return setting
+
+
+@inner
+def _measure_slack(breath: Breath) -> float:
+    return float(breath.slack.max() + breath.time_slack)
+
+
+@inner
+def is_decodable(breath: Breath) -> bool:
+    return _measure_slack(breath) < TOO_COARSE
+
+
+@inner
+def _seek_setting(breath: Breath, line: Line) -> Setting:
+    slack = _measure_slack(breath)
+    setting = Setting(0.0, 0.0, 0.0)
+    if slack > FINE:
+        setting = vouch_for_setting(breath, line)
+    if not setting.target and breath.time_slack < FINE_TIME:
+        setting = find_setting(breath, line)
+    if not setting.target and slack > FINE and not line.slope:
+        setting = vouch_for_oscillation(breath)
+    return setting
+
+
+@inner
+def _vouch(breath: Breath, setting: Setting, lines: list[Line]) -> None:
+    explain_quiet_runs(breath, setting)
+    for line in lines:
+        vouch_along_line(breath, setting, line)
+    if breath.time_slack >= FINE_TIME:  # then too many false lines fit
+        return
+    for direction in (AHEAD, BACK):
+        for anchor in np.arange(len(breath.u))[::direction]:
+            line = vouch_for_line(breath, setting, anchor, direction)
+            if line.slope and len(lines) < MAX_LINES:
+                lines.append(line)
 
 
 @inner
@@ -97,6 +144,10 @@ def _search_once(breath: Breath, setting: Setting, lines: list[Line], budget: in
         anchor = find_observed(breath, step, BACK)
         if breath.state[step] == OBSERVED and anchor != UNKNOWN:
             record_if_sure(breath, solve_link(breath, setting, anchor, step, budget))
+    # A recording's first breath starts with no integral at all, which gives an equation for its first gap.
+    first = find_observed(breath, FIRST_STEP, AHEAD)
+    if first != UNKNOWN and setting.ki and breath.state[0] != OBSERVED:
+        record_if_sure(breath, solve_link(breath, setting, NO_START, first, budget))
 
 
 @inner
@@ -104,12 +155,12 @@ def _decode_first_step(breath: Breath, setting: Setting, line: Line) -> None:
     """Without the phase, find the one pressure for which the rising target falls on a tick of the rig's clock."""
     anchor = find_observed(breath, FIRST_STEP, AHEAD)
     is_wanted = setting.kp and breath.state[0] == UNEXPLAINED and breath.level[0] == UNKNOWN
-    if not is_wanted or not is_possible(breath, line, FIRST_STEP):
+    if anchor == UNKNOWN or not is_wanted or not is_possible(breath, line, FIRST_STEP):
         return
     assume_line(breath, line, FIRST_STEP)
     error = (breath.u[0] - breath.noise[0] - compute_integral(breath, setting, anchor, FIRST_STEP)) / setting.kp
-    slack = (compute_slack(breath, setting) + breath.noise_slack[anchor]) * (1 + 1 / breath.decay[anchor])
-    slack = (slack + breath.noise_slack[0]) / setting.kp
+    slack = (compute_slack(breath, setting, anchor) + breath.noise_slack[anchor]) * (1 + 1 / breath.decay[anchor])
+    slack = (slack + breath.slack[0] + breath.noise_slack[0]) / setting.kp
     rise = setting.target - REST_TARGET
     tick = rise * TICK / RISE_TIME  # cmH2O
     on_tick_is_proof = 2 * slack / tick * rise / GRID_STEP < MAX_CHANCE

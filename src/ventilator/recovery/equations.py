@@ -8,14 +8,14 @@ Unrolled, the law says of each step j at which the controller is not clipped:
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ventilator.data.grid import GRID_STEP, LEVEL_COUNT, LOWEST_PRESSURE
-from ventilator.data.law import VALVE_OPEN
-from ventilator.recovery.compiled import compute_rising_target, compute_share, inner
-from ventilator.recovery.search import MAX_CHANCE, solve_levels
+from ventilator.data.law import MEMORY, VALVE_OPEN
+from ventilator.recovery.compiled import compute_rising_target, compute_share, inner, leaf
+from ventilator.recovery.search import MAX_CHANCE, measure_suspicion, solve_levels
 
 UNKNOWN = -1
 # What is known of a step's u.
@@ -28,6 +28,10 @@ CLIPPING_MARGIN = 1e-9
 # What float64 arithmetic, the rig's and ours, adds to u; measured on real breaths.
 ARITHMETIC_SLACK = 1.5e-14  # for each unit of 1 + kp
 INTEGRAL_SLACK = 5e-15  # for each unit of ki
+NEGLIGIBLE_CHANCE = 1e-8
+FINE_TIME = 1e-8  # s
+ROUNDED_TIME_CAUTION = 5.0
+LARGEST_ERROR = 20.0  # cmH2O, nearly always
 USUAL_SHARE = 1 / 16  # of the newest error in the integral
 # The prior without a model, in levels.
 USUAL_LEVEL = 280.0
@@ -36,7 +40,10 @@ USUAL_CHANGE = 20.0  # from one step to the next
 USUAL_CHANGE_WEIGHT = 0.01  # against 1/4 for the change between the nearest two steps
 MAX_UNKNOWNS = 12
 # numba compiles a function anew for each plain integer constant that it is given; not so for these.
-BACK, AHEAD, FIRST_STEP, NO_SEARCH = np.array([-1, 1, 0, 0], np.int64)
+BACK, AHEAD = np.array([-1, 1], np.int64)
+FIRST_STEP: Any = np.int64(0)
+NO_SEARCH: Any = np.int64(0)
+NO_START: Any = np.int64(-1)  # in place of an anchor
 
 
 class Setting(NamedTuple):
@@ -52,7 +59,8 @@ class Breath(NamedTuple):
     time: np.ndarray
     decay: np.ndarray
     gain: np.ndarray
-    slack: float  # how far rounding may have moved u
+    slack: np.ndarray  # how far rounding may have moved u
+    time_slack: float  # and the times
     phase: float  # s; NaN if unknown
     guess: np.ndarray  # a model's levels; NaN without one
     guess_scale: np.ndarray
@@ -70,7 +78,13 @@ class Solution(NamedTuple):
 
 @inner
 def make_breath(
-    u: np.ndarray, time: np.ndarray, slack: float, phase: float, guess: np.ndarray, guess_scale: np.ndarray
+    u: np.ndarray,
+    time: np.ndarray,
+    slack: np.ndarray,
+    time_slack: float,
+    phase: float,
+    guess: np.ndarray,
+    guess_scale: np.ndarray,
 ) -> Breath:
     steps = len(u)
     decay, gain = np.zeros(steps), np.zeros(steps)
@@ -81,7 +95,19 @@ def make_breath(
         gain[i] = share / decay[i]
     level, state = np.zeros(steps, np.int64), np.zeros(steps, np.int64)
     breath = Breath(
-        u, time, decay, gain, slack, phase, guess, guess_scale, level, state, np.zeros(steps), np.zeros(steps)
+        u,
+        time,
+        decay,
+        gain,
+        slack,
+        time_slack,
+        phase,
+        guess,
+        guess_scale,
+        level,
+        state,
+        np.zeros(steps),
+        np.zeros(steps),
     )
     for i in range(steps):
         state[i] = UNEXPLAINED if CLIPPING_MARGIN < u[i] < VALVE_OPEN - CLIPPING_MARGIN else CLIPPED
@@ -89,7 +115,7 @@ def make_breath(
     return breath
 
 
-@inner
+@leaf
 def is_usable(breath: Breath, setting: Setting, step: int) -> bool:
     """Whether an unexplained step can enter an equation. At step 0 the target is known only with the phase."""
     if not 0 <= step < len(breath.u) or breath.state[step] != UNEXPLAINED:
@@ -97,7 +123,7 @@ def is_usable(breath: Breath, setting: Setting, step: int) -> bool:
     return step > 0 or setting.kp == 0 or not math.isnan(breath.phase)
 
 
-@inner
+@leaf
 def find_observed(breath: Breath, step: int, direction: int) -> int:
     """The nearest observed step BACK or AHEAD from this one."""
     step += direction
@@ -108,19 +134,31 @@ def find_observed(breath: Breath, step: int, direction: int) -> int:
     return UNKNOWN
 
 
-@inner
+@leaf
 def compute_error(breath: Breath, setting: Setting, step: int, level: float) -> float:
     target = setting.target if step else compute_rising_target(setting.target, breath.time[0] + breath.phase)
     return float(target - (LOWEST_PRESSURE + level * GRID_STEP))
 
 
 @inner
-def compute_slack(breath: Breath, setting: Setting) -> float:
-    """How far the file's rounding and float64 arithmetic may have moved u."""
-    return breath.slack + ARITHMETIC_SLACK * (1 + setting.kp) + INTEGRAL_SLACK * setting.ki
+def compute_arithmetic_slack(setting: Setting) -> float:
+    return ARITHMETIC_SLACK * (1 + setting.kp) + INTEGRAL_SLACK * setting.ki
 
 
-@inner
+@leaf
+def compute_slack(breath: Breath, setting: Setting, step: int) -> float:
+    """How far rounding and float64 arithmetic may have moved a step's u from what the law gives for its time."""
+    drift = (setting.ki * LARGEST_ERROR + breath.u[step]) / MEMORY  # of the integral term, a second
+    return float(breath.slack[step] + compute_arithmetic_slack(setting) + breath.time_slack * drift)
+
+
+@leaf
+def get_caution(breath: Breath) -> float:
+    """With rounded times most steps are barely proven, so that flukes add up. Each is then held to more."""
+    return ROUNDED_TIME_CAUTION if breath.time_slack >= FINE_TIME else 1.0
+
+
+@leaf
 def compute_integral(breath: Breath, setting: Setting, anchor: int, step: int) -> float:
     """The integral term at `step`, carried from an observed step. NaN if a level on the way is unknown."""
     if setting.ki == 0:
@@ -144,20 +182,23 @@ def solve_equation(
 ) -> Solution:
     """Solve for the levels that `mix @ u` depends on, given `noise`, the same mix of the steps' noise.
 
-    `anchor`, whose noise is known, joins the mix with the weight that cancels `start`. A `budget` of NO_SEARCH
-    allows one unknown only. Nothing is recorded in the breath.
+    `anchor`, whose noise is known, joins the mix with the weight that cancels `start`; with NO_START, that is
+    taken to be 0. A `budget` of NO_SEARCH allows one unknown only. Nothing is recorded in the breath.
     """
     steps = len(mix)
-    first = last = anchor
+    first = last = max(anchor, 0)
     carried = 0.0
     for i in range(steps):
         if mix[i]:
             first = min(first, i)
             last = max(last, i)
             carried += mix[i] * breath.decay[i]
-    mix[anchor] = -carried / breath.decay[anchor]
-    total = -noise - mix[anchor] * breath.noise[anchor]
-    tolerance = noise_slack + abs(mix[anchor]) * breath.noise_slack[anchor]
+    total = -noise
+    tolerance = noise_slack
+    if anchor != NO_START:
+        mix[anchor] = -carried / breath.decay[anchor]
+        total -= mix[anchor] * breath.noise[anchor]
+        tolerance += abs(mix[anchor]) * breath.noise_slack[anchor]
 
     unknown = np.zeros(MAX_UNKNOWNS, np.int64)
     weights = np.zeros(MAX_UNKNOWNS)
@@ -165,7 +206,7 @@ def solve_equation(
     carried = 0.0
     for i in range(last, first - 1, -1):
         total += mix[i] * breath.u[i]
-        tolerance += abs(mix[i]) * compute_slack(breath, setting)
+        tolerance += abs(mix[i]) * compute_slack(breath, setting, i)
         carried += mix[i] * breath.decay[i]
         weight = setting.kp * mix[i] + (setting.ki * breath.gain[i] * carried if i > first else 0.0)
         if weight == 0:
@@ -180,7 +221,7 @@ def solve_equation(
     if count > 1:
         centres, scales = np.zeros(count), np.zeros(count)
         for i in range(count):
-            centres[i], scales[i] = _expect_level(breath, unknown[i])
+            centres[i], scales[i] = expect_level(breath, unknown[i])
         levels, chance = solve_levels(weights[:count], total, tolerance, centres, scales, budget)
         return Solution(chance, unknown[:count], levels)
     # With no unknown it is a mere check, held to the standard of a step that has one.
@@ -188,7 +229,11 @@ def solve_equation(
     level = np.rint(total / weight) if count else 0.0
     if not (0 <= level < LEVEL_COUNT and abs(total - level * weight) <= tolerance):
         return Solution(1.0, unknown[:0], unknown[:0])
-    return Solution(2 * tolerance / abs(weight), unknown[:count], np.full(count, int(level)))
+    chance = 2 * tolerance / abs(weight)
+    if count and chance > NEGLIGIBLE_CHANCE:
+        centre, scale = expect_level(breath, unknown[0])
+        chance *= measure_suspicion(level - centre, scale) * get_caution(breath)
+    return Solution(chance, unknown[:count], np.full(count, int(level)))
 
 
 @inner
@@ -211,8 +256,8 @@ def record_if_sure(breath: Breath, solution: Solution) -> None:
             breath.level[solution.steps[i]] = solution.levels[i]
 
 
-@inner
-def _expect_level(breath: Breath, step: int) -> tuple[float, float]:
+@leaf
+def expect_level(breath: Breath, step: int) -> tuple[float, float]:
     """Centre and scale of the prior: the model's guess, or else what the known neighbours suggest."""
     if not math.isnan(breath.guess[step]):
         return breath.guess[step], breath.guess_scale[step]

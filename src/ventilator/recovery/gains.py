@@ -57,8 +57,10 @@ def find_setting(breath: Breath, line: Line) -> Setting:
         noise_slack = breath.noise_slack[step] + breath.noise_slack[step - 1]
         for kp in GAINS:
             for ki in GAINS:
+                gains = Setting(kp, ki, 0.0)
+                slack = compute_slack(breath, gains, step) + compute_slack(breath, gains, step - 1)
                 unit = share * (kp + ki) * GRID_STEP
-                tolerance = (2 * compute_slack(breath, Setting(kp, ki, 0.0)) + noise_slack) / unit
+                tolerance = (slack + noise_slack) / unit
                 if not tolerance < LOOSEST_TOLERANCE:
                     continue
                 error = news / unit  # in levels

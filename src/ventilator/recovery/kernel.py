@@ -6,9 +6,12 @@ from functools import cache
 import numba
 import numpy as np
 
-from ventilator.recovery.clues import write_clues
-from ventilator.recovery.decode import decode_breath
-from ventilator.recovery.equations import make_breath
+from ventilator.recovery.clues import find_first_integral, write_clues
+from ventilator.recovery.decode import decode_breath, is_decodable
+from ventilator.recovery.equations import Setting, make_breath
+from ventilator.recovery.vouching import find_shape
+
+ANY_TARGET = 25.0
 
 
 @cache
@@ -18,22 +21,31 @@ def compile_kernel(version: str) -> Callable[..., object]:
     def decode_all(
         u_in: np.ndarray,
         time: np.ndarray,
-        lengths: np.ndarray,
         slack: np.ndarray,
+        time_slack: np.ndarray,
+        lengths: np.ndarray,
         phase: np.ndarray,
+        own_gains: np.ndarray,
         centres: np.ndarray,
         scales: np.ndarray,
         budget: int,
         levels: np.ndarray,
         settings: np.ndarray,
         clues: np.ndarray,
+        shapes: np.ndarray,
+        starts: np.ndarray,
     ) -> int:
         for b in range(len(u_in)):
             steps = lengths[b]
             if steps:
-                breath = make_breath(u_in[b, :steps], time[b, :steps], slack[b], phase[b], centres[b], scales[b])
+                inputs = u_in[b, :steps], time[b, :steps], slack[b], time_slack[b], phase[b]
+                breath = make_breath(*inputs, centres[b], scales[b])
                 setting = decode_breath(breath, budget)
                 write_clues(breath, setting, clues[b])
+                starts[b] = find_first_integral(breath, setting)
+                # Without a setting it likely has noise, and so its lung's own gains. Any target gives the same shape.
+                if not setting.target and is_decodable(breath):
+                    find_shape(breath, Setting(own_gains[b, 0], own_gains[b, 1], ANY_TARGET), shapes[b])
                 settings[b, 0], settings[b, 1], settings[b, 2] = setting
                 for step in range(steps):
                     levels[b, step] = breath.level[step]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ventilator.data.law import VALVE_OPEN
-from ventilator.recovery.compiled import inner
+from ventilator.recovery.compiled import inner, leaf
 from ventilator.recovery.equations import (
     AHEAD,
     ARITHMETIC_SLACK,
@@ -29,6 +29,7 @@ from ventilator.recovery.equations import (
 )
 
 PAIR_BUDGET: Any = np.int64(2000)  # lets two unknowns range over the whole grid
+STEEPEST_NOISE = 1000.0  # u a second
 LOOSEST_BARE_SLACK = 1e-5  # beyond it, a smooth stretch of u could pass for a straight one
 
 
@@ -47,7 +48,7 @@ def make_silence() -> Line:
     return Line(0.0, 0.0, 0.0, 1.0, 0.0)
 
 
-@inner
+@leaf
 def assume_line(breath: Breath, line: Line, step: int) -> None:
     """Take this line's noise as a step's."""
     elapsed = breath.time[step] - line.time
@@ -55,7 +56,7 @@ def assume_line(breath: Breath, line: Line, step: int) -> None:
     breath.noise_slack[step] = line.slack * (abs(elapsed) + abs(elapsed - line.span)) / line.span
 
 
-@inner
+@leaf
 def is_possible(breath: Breath, line: Line, step: int) -> bool:
     """The noise never changes sign, and what is left of u must be an output that is not clipped."""
     noise = line.height + line.slope * (breath.time[step] - line.time)
@@ -71,7 +72,7 @@ def follow_line(breath: Breath, setting: Setting, line: Line, budget: int) -> No
             if not is_usable(breath, setting, step):
                 continue
             assume_line(breath, line, step)
-            if line.slope and abs(breath.u[step] - breath.noise[step]) <= breath.slack + breath.noise_slack[step]:
+            if line.slope and abs(breath.u[step] - breath.noise[step]) <= breath.slack[step] + breath.noise_slack[step]:
                 breath.state[step] = BARE_NOISE
                 continue
             if not is_possible(breath, line, step):
@@ -100,7 +101,7 @@ def _observe_link(breath: Breath, setting: Setting, anchor: int, step: int, budg
 def find_bare_line(breath: Breath, start: int) -> Line:
     """While the controller rests at 0, `u` is the noise itself: a straight run from `start` gives the line away."""
     u, time = breath.u, breath.time
-    slack = breath.slack + 2 * ARITHMETIC_SLACK
+    slack = breath.slack.max() + breath.time_slack * STEEPEST_NOISE + 2 * ARITHMETIC_SLACK
     end = start
     while end + 1 < len(u) and breath.state[end] == UNEXPLAINED and breath.state[end + 1] == UNEXPLAINED:
         along = (time[end] - time[start]) / (time[end + 1] - time[start])
@@ -136,7 +137,10 @@ def find_hidden_line(breath: Breath, setting: Setting, start: int, mirrored: Lin
         if not is_sure(solution):
             continue
         record_if_sure(breath, solution)
-        slack = 3 * compute_slack(breath, setting) + 2 * breath.noise_slack[anchor]
+        slack = (
+            3 * max(compute_slack(breath, setting, start), compute_slack(breath, setting, end))
+            + 2 * breath.noise_slack[anchor]
+        )
         for step in range(start, end + 1):
             output = compute_integral(breath, setting, anchor, step)
             if setting.kp:
@@ -150,7 +154,7 @@ def find_hidden_line(breath: Breath, setting: Setting, start: int, mirrored: Lin
     return make_silence()
 
 
-@inner
+@leaf
 def _is_unexplained_between(breath: Breath, one: int, other: int) -> bool:
     for step in range(min(one, other) + 1, max(one, other)):  # noqa: SIM110 (numba has no generators)
         if breath.state[step] == UNEXPLAINED:

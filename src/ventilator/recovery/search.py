@@ -9,6 +9,7 @@ from ventilator.recovery.compiled import inner
 
 MAX_CHANCE = 1e-3  # of a fluke, for a solution to count
 WIDEST_REACH, NARROWEST_REACH = 60.0, 1.2  # half-width of a window, in units of its prior scale
+FLUKE_DENSITY = 0.03  # a level: noise that has just begun moves the level by some tens
 NARROWING = 0.88
 CELL_WIDTH = 1024  # tolerances
 
@@ -73,6 +74,12 @@ def solve_levels(
 def compute_prior(distance: float, scale: float) -> float:
     """Heavy-tailed, so that a poor guess weakens a hit but does not rule it out."""
     return scale / (2 * (scale + abs(distance)) ** 2)
+
+
+@inner
+def measure_suspicion(distance: float, scale: float) -> float:
+    """How much likelier a level this far from the expected one is to be a fluke than to be true."""
+    return FLUKE_DENSITY / compute_prior(distance, scale)
 
 
 @inner

@@ -17,7 +17,7 @@ BLUE, ORANGE, GREEN, GREY = "#2166ac", "#d6600a", "#1b9e5a", "#9aa0a6"
 PURPLE = "#7b52a1"
 CALIBRATION_BINS = 10
 WIDTH = 11  # inches
-TITLES = {"network": "Network", "filler": "Gap filler, on rows not recovered"}
+TITLES = {"network": "Network", "filler": "Gap filler, on rows not recovered", "lung": "Lung, one step ahead"}
 
 
 def _make_figure(height: float, rows: int, columns: int) -> tuple[Figure, np.ndarray]:

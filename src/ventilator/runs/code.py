@@ -14,8 +14,8 @@ from ventilator.registry import find_backbone, find_head
 from ventilator.runs.folder import Job, Run
 from ventilator.settings import Settings
 
-PREDICTING = ("inference.Predictor", "fill.recovery_is_right")
-LIFTING = ("lift.lift_predictions", "fill.recovery_is_right")
+PREDICTING = ("pipeline.inference.Predictor", "recovery.recover.recovery_is_right")
+LIFTING = ("pipeline.lift.lift_predictions", "recovery.recover.recovery_is_right")
 ENSEMBLING = ("ensemble.gather_out_of_fold", "ensemble.gather_test", "score.score_out_of_fold")
 
 
@@ -37,15 +37,20 @@ def fingerprint_training(run: Run) -> dict[str, Fingerprint]:
             if name_module(path) not in LOADED and place.is_file():
                 texts[name_module(path)] = read_plugin(place).text
     roots = ["ventilator.data.features.compute_features", "ventilator.data.breaths.choose_window", *parts]
+    recipes = {
+        "plain_lung": ["ventilator.pipeline.lung_training.train_plain_lung"],
+        "network": ["ventilator.pipeline.fold.train_network", *roots],
+        "filler": ["ventilator.pipeline.fold.train_filler", *roots],
+        "lung": ["ventilator.pipeline.lung_training.train_lung"],
+    }
     return {
-        model: fingerprint(f"ventilator.pipeline.fold.train_{model}", *roots, skip=("recovery",), plugins=texts)
-        for model in run.settings.count_steps()
+        model: fingerprint(*recipes[model], skip=("recovery",), plugins=texts) for model in run.settings.count_steps()
     }
 
 
 def fingerprint_predicting(run: Run) -> Fingerprint:
     names = LIFTING if run.kind == "imported" else PREDICTING
-    return fingerprint(*(f"ventilator.pipeline.{name}" for name in names), skip=() if run.recovers else ("recovery",))
+    return fingerprint(*(f"ventilator.{name}" for name in names), skip=() if run.recovers else ("recovery",))
 
 
 def fingerprint_ensembling(run: Run) -> Fingerprint:

@@ -106,28 +106,26 @@ class Dataset:
 
                 map_in_threads(fill, self._list_chunks(), threads)
 
-        features = load_or_make(folder, self._list_inputs(code=code, probe=probe), ["features"], make)["features"]
+        inputs = {"train": self.train_file.digest, "test": self.test_file.digest, "code": code, "probe": probe}
+        features = load_or_make(folder, inputs, ["features"], make)["features"]
         drop_oldest(folder.parent.glob("features-*"), KEPT_FEATURE_SETS)
         return features
 
-    def load_recovery(self, threads: int = 1, advance: Advance = ignore_progress) -> Recovery:
-        """Without a model, and blind: training breaths go through it exactly as test breaths do."""
-        names = [field.name for field in fields(Recovery)]
+    def load_recovery(self, which: str, threads: int = 1, advance: Advance = ignore_progress) -> Recovery:
+        """Of the "train" or "test" file, without a model and blind: both go through it in the same way."""
+        file = self.train_file if which == "train" else self.test_file
 
         def compute() -> dict[str, np.ndarray]:
-            parts = [recover_pressures(b, np.arange(len(b)), None, threads, advance) for b in (self.train, self.test)]
-            return {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+            return vars(recover_pressures(file.breaths, np.arange(len(file.breaths)), None, threads, advance))
 
-        inputs = self._list_inputs(code=fingerprint("ventilator.recovery.recover.recover_pressures"))
-        return Recovery(**load_cached(self.train_file.folder / "recovery", inputs, names, compute))
+        inputs = {"data": file.digest, "code": fingerprint("ventilator.recovery.recover.recover_pressures")}
+        names = [field.name for field in fields(Recovery)]
+        return Recovery(**load_cached(file.folder / "recovery", inputs, names, compute))
 
     def _list_chunks(self) -> Iterator[tuple[Breaths, np.ndarray, int]]:
         for breaths, offset in ((self.train, 0), (self.test, len(self.train))):
             for start in range(0, len(breaths), CHUNK):
                 yield breaths, np.arange(start, min(start + CHUNK, len(breaths))), offset
-
-    def _list_inputs(self, **others: object) -> dict[str, object]:
-        return {"train": self.train_file.digest, "test": self.test_file.digest, **others}
 
 
 def require_same_ids(found: np.ndarray, source: str, expected: np.ndarray, expected_source: str) -> None:

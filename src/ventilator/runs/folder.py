@@ -113,7 +113,7 @@ class Run:
             elif "imported" in self.config:
                 self.kind = "imported"
             else:
-                self._settings = load_settings(format1.SETTINGS | self.config["settings"])
+                self._settings = load_settings(format1.upgrade_settings(self.config["settings"]))
         except (UserError, KeyError, TypeError) as error:
             reason = error if isinstance(error, UserError) else f"It is damaged ({error!r})."
             raise UserError(f"Cannot use {folder / CONFIG}. {reason} Upgrade ventilator, or restore it.") from None

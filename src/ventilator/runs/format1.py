@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import safetensors
 
@@ -9,8 +10,13 @@ from ventilator.errors import UserError
 from ventilator.files import digest_file, read_json
 from ventilator.runs.step import Record
 
-# Settings that came later, with the values that describe what format 1 did.
-SETTINGS = {"head": "point", "expected_error": False}
+
+def upgrade_settings(saved: dict[str, Any]) -> dict[str, Any]:
+    """Settings that came later get the values that describe what format 1 did."""
+    if "head" in saved:
+        return saved
+    later = {"head": "point", "expected_error": False, "target_loss": 0.0, "lung_share": 0.0, "lung_steps": 0.0}
+    return later | saved | {"learn_recovered": False}  # it applied to the gap filler, and never to the network
 
 
 def read_trained(weights: Path, origin: str, receipt_path: Path) -> Record | None:

@@ -21,7 +21,7 @@ from ventilator.runs.folder import FOLDS, SWEEP, Run, is_run
 from ventilator.runs.provenance import save_config, start_config
 from ventilator.runs.teachers import USES, describe_teachers
 from ventilator.runs.workspace import Workspace
-from ventilator.settings import GAP_SETTINGS, Settings, choose_preset, resolve_settings, to_option
+from ventilator.settings import GAP_SETTINGS, SHORT_OF_DATA, Settings, choose_preset, resolve_settings, to_option
 
 MOST_THREADS = 8  # a model gains little from more
 
@@ -66,6 +66,8 @@ def plan_run(workspace: Workspace, data: Dataset, request: Request) -> Plan:
     # Threads move the last bits, so they must not depend on the seeds, which a run may gain later.
     side_by_side = 1 if settings.all_data else fold_count
     threads = settings.threads or min(max(1, joblib.cpu_count() // side_by_side), MOST_THREADS)
+    if "lung_share" not in request.overrides and settings.steps * settings.batch_size < SHORT_OF_DATA * len(data.train):
+        settings = replace(settings, lung_share=0)
     window = choose_window(data.train, settings.all_steps)
     if settings.backbone == "deepmc":
         from ventilator.models.wavelets import check_wavelet  # imports torch

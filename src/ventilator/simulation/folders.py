@@ -9,7 +9,8 @@ import numpy as np
 from ventilator.data.tables import MAX_ROWS, find_table, open_csv_writer
 from ventilator.errors import UserError
 from ventilator.files import lock_folder, read_json, write_json
-from ventilator.simulation.closed_loop import STEPS, simulate_breaths
+from ventilator.simulation.conditions import STEPS
+from ventilator.simulation.rough_lung import simulate_breaths
 from ventilator.threads import Advance, ignore_progress
 
 MARKER = "simulated.json"

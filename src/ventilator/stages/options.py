@@ -110,9 +110,13 @@ class Pipeline(Train):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulate:
+class Simulate(Root):
     out: Path
     """The folder to write."""
+    like: str | None = None
+    """A run, whose learned lungs make the breaths. Left out: a rough, hand-made lung."""
+    input: Path | None = None
+    """The folder with that run's data, if they have moved."""
     train_breaths: int = 75_450
     test_breaths: int = 50_300
     seed: int = 0

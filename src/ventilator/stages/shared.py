@@ -98,6 +98,10 @@ def cache_features(data: Dataset, window: int, settings: Settings) -> tuple[int,
         return data.load_features(window, settings.features, joblib.cpu_count(), progress.advance).shape
 
 
-def cache_recovery(data: Dataset) -> None:
-    with Progress("Recovering", len(data)) as progress:
-        data.load_recovery(joblib.cpu_count(), progress.advance)
+def cache_recovery(data: Dataset, settings: Settings) -> None:
+    """The network learns from the training breaths' settings, so those are needed even without --recover."""
+    needed = {"train": settings.recover or settings.target_loss or settings.lung_share, "test": settings.recover}
+    for which, breaths in (("train", data.train), ("test", data.test)):
+        if needed[which]:
+            with Progress(f"Decoding {which}", len(breaths)) as progress:
+                data.load_recovery(which, joblib.cpu_count(), progress.advance)

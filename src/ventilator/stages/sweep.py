@@ -69,8 +69,7 @@ def _plan_search(options: Sweep, data: Dataset, deadline: float) -> Search:
     search = Search(workspace, folder, data.folder.resolve(), request, space, options.list_folds(), count, deadline)
     search.begin(data)
     cache_features(data, plan.window, plan.settings)
-    if plan.settings.recover:
-        cache_recovery(data)
+    cache_recovery(data, plan.settings)
     return search
 
 

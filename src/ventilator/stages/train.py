@@ -72,8 +72,7 @@ def do_jobs(
         say(f"{', '.join(edits)} changed, so the predictions are made again from the kept weights.")
     if not all(job.read_receipt() for job in jobs):
         cache_features(data, run.window, settings)
-    if settings.recover:
-        cache_recovery(data)
+    cache_recovery(data, settings)
 
     steps = sum(settings.count_steps().values()) * len(jobs)
     done = sum(map(read_progress, jobs))

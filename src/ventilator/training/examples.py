@@ -1,8 +1,10 @@
 """Training breaths, resident on the device, and the batches made of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ class Batch(NamedTuple):
     inputs: tuple[Any, ...]  # the network's arguments: features, the mask of real steps, and what was recovered
     pressure: Tensor  # (batch, steps)
     scored: Tensor  # where the loss applies
+    target: Tensor | None = None  # (batch, 1): the controller's; 0 where it is unknown
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,22 @@ class Examples:
     pressure: Tensor  # NaN wherever this model may not see a label
     pool: Tensor
     recovered: Recovered | None = None  # for a gap filler
+    target: Tensor | None = None
+    chances: tuple[np.ndarray, np.ndarray] | None = None  # of each in the pool, at the start and at the end
+
+    def to(self, device: str) -> "Examples":
+        moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if torch.is_tensor(part)}
+        return replace(self, **moved)
 
     def add(self, chosen: Tensor, labels: Tensor) -> "Examples":
-        """Also train on these breaths, with these labels."""
-        return replace(self, pressure=self.pressure.index_copy(0, chosen, labels), pool=torch.cat([self.pool, chosen]))
+        """Also train on those of these breaths that have any of these labels."""
+        pool = torch.cat([self.pool, chosen[~labels.isnan().all(dim=1)]])
+        return replace(self, pressure=self.pressure.index_copy(0, chosen, labels), pool=pool)
 
     def make_batch(self, chosen: Tensor, augment: bool = False, mixup: float = 0.0) -> Batch:
         features = self.features.index_select(0, chosen)
         pressure = self.pressure[chosen]
+        target = None if self.target is None else self.target[chosen, None]
         extra: tuple[Recovered, ...] = ()
         if self.recovered is not None:
             recovered = self.recovered.select(chosen)
@@ -47,7 +58,32 @@ class Examples:
             share = torch.where(torch.rand(len(chosen), 1, device=chosen.device) < mixup, 0.5, 0)
             features = features.lerp(features.roll(1, 0), share[..., None])
             pressure = torch.where(share > 0, (pressure + pressure.roll(1, 0)) / 2, pressure)
-        return Batch((features, self.real[chosen], *extra), pressure.nan_to_num(), ~pressure.isnan())
+            target = None if target is None else target.masked_fill(share > 0, 0)
+        return Batch((features, self.real[chosen], *extra), pressure.nan_to_num(), ~pressure.isnan(), target)
+
+
+def join_examples(parts: Sequence[Examples]) -> Examples:
+    """The breaths of their pools, in order."""
+
+    def join(name: str) -> Any:
+        tensors = [getattr(part, name) for part in parts]
+        if any(tensor is None for tensor in tensors):
+            return None
+        joined = tensors[0].new_empty(sum(sizes), *tensors[0].shape[1:])
+        for tensor, part, place in zip(tensors, parts, joined.split(sizes), strict=True):
+            torch.index_select(tensor, 0, part.pool, out=place)
+        return joined
+
+    sizes = [len(part.pool) for part in parts]
+    pool = torch.arange(sum(sizes), device=parts[0].pool.device)
+    return Examples(join("features"), join("real"), join("pressure"), pool, target=join("target"))
+
+
+def mix_examples(real: Examples, made_up: Examples, share: float) -> Examples:
+    """The made-up breaths have that share of the draws at first, and half of it in the end."""
+    sizes = np.array([len(real.pool), len(made_up.pool)])
+    first, last = (np.repeat([1 - part, part] / sizes, sizes) for part in (share, share / 2))
+    return replace(join_examples([real, made_up]), chances=(first, last))
 
 
 def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:

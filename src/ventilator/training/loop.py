@@ -1,18 +1,18 @@
-"""The one training loop, for every backbone and for the gap filler."""
+"""The one training loop, for every backbone the gap filler and the lung."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ventilator.errors import Diverged, OutOfTime
-from ventilator.models.network import Network
+from ventilator.models.network import Model, Network
 from ventilator.settings import Settings
+from ventilator.training.batches import draw_batches
 from ventilator.training.checkpoints import Checkpoints
 from ventilator.training.devices import autocast, uses_mixed_precision
 from ventilator.training.examples import Examples
@@ -46,7 +46,7 @@ def fit_scaling(network: Network, examples: Examples) -> None:
 
 
 def run_steps(
-    network: Network, examples: Examples, settings: Settings, steps: int, seed: int, watch: Watch | None = None
+    network: Model, examples: Examples, settings: Settings, steps: int, seed: int, watch: Watch | None = None
 ) -> History:
     """Train in place, from the latest checkpoint if there is one. The last step's weights are the result."""
     watch = watch or Watch()
@@ -65,12 +65,12 @@ def run_steps(
     began = last_save - notes["seconds"]
 
     network.train()
-    batches = draw_batches(examples.pool, settings.batch_size, seed, notes["step"])
+    batches = draw_batches(examples, settings.batch_size, seed, range(notes["step"], steps))
     for step in range(notes["step"], steps):
         batch = examples.make_batch(next(batches), augment=True, mixup=settings.mixup)
         with autocast(device):
             output = network(*batch.inputs)
-        loss, mae = compute_loss(network.head_rule, output, batch, settings.extra_targets)
+        loss, mae = compute_loss(network.head_rule, output, batch, settings)
         network.zero_grad()
         scaler.scale(loss).backward()
         for optimizer in optimizers:
@@ -104,19 +104,8 @@ def run_steps(
     return history
 
 
-def draw_batches(pool: Tensor, batch_size: int, seed: int, first_step: int) -> Iterator[Tensor]:
-    """Shuffled epochs without end. A step's batch depends on the seed alone, so resuming needs no state."""
-    batch_size = min(batch_size, len(pool))
-    epoch, skipped = divmod(first_step, len(pool) // batch_size)
-    while True:
-        order = torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(len(pool))).to(pool.device)
-        yield from pool[order].split(batch_size)[skipped : len(pool) // batch_size]
-        epoch += 1
-        skipped = 0
-
-
 @torch.no_grad()
-def measure_mae(network: Network, examples: Examples) -> float:
+def measure_mae(network: Model, examples: Examples) -> float:
     was_training = network.training
     network.eval()
     errors = []
@@ -127,7 +116,7 @@ def measure_mae(network: Network, examples: Examples) -> float:
     return float(torch.cat(errors).mean().nan_to_num())
 
 
-def _require_finite(network: Network, recent: Tensor, step: int) -> None:
+def _require_finite(network: Model, recent: Tensor, step: int) -> None:
     if not torch.stack([recent[0], *(parameter.detach().sum() for parameter in network.parameters())]).isfinite().all():
         raise Diverged(
             f"The loss stopped being finite by step {step}. The last good checkpoint is kept. "
