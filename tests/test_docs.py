@@ -2,35 +2,43 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from dataclasses import fields
 
 import nbformat
-from helpers import PROJECT, TINY, read_json, snapshot
+import pandas as pd
+from helpers import PROJECT, TINY, list_runs, read_json, snapshot, succeed
 from nbclient import NotebookClient
 
 from ventilator.settings import Settings, to_option
 from ventilator.stages.cli import STAGES
 
 GUIDE = (PROJECT / "docs/extending.md").read_text()
-PYTHON, FEATURE, BACKBONE = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+
+
+def read_examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)
 
 
 def test_the_python_example(data, root):
     (root / "input").symlink_to(data)
     (root / "outputs/base").rename(root / "outputs/quick")
     names = {}
-    exec(PYTHON, names)
+    exec(*read_examples("docs/python.md", "python"), names)
     assert names["predictions"].shape == (1600, 2)
+    assert len(names["rows"]) > len(names["exact"]) > 400
 
 
-def test_adding_a_feature_and_a_backbone(data, tmp_path):
+def test_the_plugin_example_also_works_inside_a_fork(data, tmp_path):
+    (plugin,) = read_examples("docs/extending.md", "python")
+    feature, backbone = re.search(r"(@feature.*)@backbone.*?\n(.*)@head", plugin, re.DOTALL).groups()
     package = shutil.copytree(PROJECT / "src/ventilator", tmp_path / "ventilator")
     with (package / "data/features.py").open("a") as file:
-        file.write(FEATURE)
-    (package / "models/gru.py").write_text(BACKBONE)
+        file.write(feature)
+    (package / "models/gru.py").write_text(f"from torch import nn\nfrom ventilator.models.layers import *\n{backbone}")
     registry, (line,) = package / "registry.py", re.findall(r'`("gru":.*?)`', GUIDE)
     registry.write_text(registry.read_text().replace("BACKBONES = {", "BACKBONES = {" + line))
     options = ["--input", data, *TINY, "--backbone", "gru", "--features", "starter", "lung", "squared", "--no-recover"]
@@ -38,6 +46,32 @@ def test_adding_a_feature_and_a_backbone(data, tmp_path):
     run = tmp_path / "outputs/quick-gru-network"
     assert len(read_json(run / "config.json")["feature_probe"]) == 5 + 6 + 2
     assert b"backbone.gru" in (run / "fold1/seed0/network.safetensors").read_bytes()
+
+
+def test_the_readmes_day_of_work(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "input").symlink_to(data)
+    (tmp_path / "idea.py").write_text(*read_examples("README.md", "python"))
+    (tmp_path / "rates.toml").write_text(*read_examples("README.md", "toml"))
+    for name, source in (("their_submission", "test_answers"), ("their_oof", "train")):
+        pd.read_csv(data / f"{source}.csv").eval("pressure = pressure * 1.1").to_csv(f"{name}.csv")
+    for line in read_examples("README.md", "sh")[1].splitlines():
+        words = shlex.split(line, comments=True)[1:]
+        extra = {"sweep": (*TINY, "--trials", 2), "submit": ("--dry-run",)}
+        out = succeed(*words, *(TINY if words[0].startswith("-") else extra.get(words[0], ())))
+    assert "passes every check" in out
+    assert list_runs("state") == {"base": "done", "idea": "1/2 trained"} | dict.fromkeys(
+        ("tuned", "theirs", "blend"), "done"
+    )
+
+
+def test_the_docs_links_lead_somewhere():
+    for page in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+            assert path.exists(), (page, target)
+            assert not anchor or anchor in [re.sub(r"[`.,]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 def test_the_notebook_installs_the_project_and_runs_it(data, tmp_path, monkeypatch):

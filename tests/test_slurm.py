@@ -41,3 +41,12 @@ def test_one_failed_job_spares_the_other(root, cluster):
     assert "1 of 2 jobs failed" in fail("train", "--name", "base", "--executor", "slurm")
     assert (root / "outputs/base/fold0/seed0/done.json").exists()
     assert "did not take" in fail("train", "--name", "base", "--executor", "slurm", "--slurm", "partition=none")
+
+
+@pytest.mark.slurm
+def test_a_sweep_with_a_plugin_runs_on_the_cluster(data, root, cluster):
+    (root / "idea.py").write_text("from ventilator.extend import feature\n@feature\ndef twice(w): return [2 * w.u_in]")
+    (root / "s.toml").write_text('plugin = "idea.py"\nfold = [0]\n[search]\nadd_features = [[], ["twice"]]')
+    out = succeed("sweep", "s.toml", "--input", data, *TINY, "--executor", "slurm")
+    assert all(f"Trial {number} finished" in out for number in (0, 1))
+    assert "--add-features twice" in out
