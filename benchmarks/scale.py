@@ -19,7 +19,7 @@ import psutil
 from common import print_row
 from training_speed import compare_training
 
-from ventilator.data.tables import MAX_BYTES
+from ventilator.data.containers import MAX_BYTES
 from ventilator.registry import BACKBONES
 from ventilator.simulation.folders import MARKER
 

@@ -92,12 +92,17 @@ def test_folds_are_even_and_seeded(count, seed):
 
 @pytest.mark.parametrize(
     ("rows", "problem"),
-    [("1,0\n2,1\n", "no fold to 1"), ("1,0\n2,1\n3,0\n3,1\n", "two folds"), ("1,1\n2,2\n3,1\n", "0, 1, 2")],
+    [("1,0\n2,1\n", "no fold to 1"), ("1,0\n2,1\n3,0\n3,1\n", "two folds"), ("1,1\n2,3\n3,1\n", "0, 1, 2")],
 )
 def test_a_bad_fold_file_is_refused(tmp_path, rows, problem):
     (tmp_path / "mine.csv").write_text("breath_id,fold\n" + rows)
     with pytest.raises(UserError, match=problem):
         read_folds(tmp_path / "mine.csv", np.array([1, 2, 3]))
+
+
+def test_a_fold_file_may_say_kfold_and_count_from_one(tmp_path):
+    (tmp_path / "mine.csv").write_text("breath_id,KFold\n1,2\n2,1\n3,2\n")
+    assert read_folds(tmp_path / "mine.csv", np.array([1, 2, 3])).tolist() == [1, 0, 1]
 
 
 def test_folds_are_stored_and_can_be_brought(data, tmp_path):

@@ -41,8 +41,8 @@ def test_only_the_gap_models_see_the_test_file_and_none_the_validation_breaths(d
 
     held_out = pd.read_csv("outputs/base/folds.csv").query("fold == 0").breath_id
     edits = {
-        "train": lambda f: f.assign(u_in=f.u_in.mask(f.breath_id.isin(held_out), f.u_in / 2)),
-        "test": lambda f: f.assign(u_in=f.u_in.mask(f.index < 800, f.u_in / 2)),
+        "train": lambda f: f.assign(u_in=f.u_in.mask(f.breath_id.isin(held_out) & (f.u_out == 0), f.u_in / 2)),
+        "test": lambda f: f.assign(u_in=f.u_in.mask((f.index < 800) & (f.u_out == 0), f.u_in / 2)),
     }
     usual, other = train(data, "usual"), train(edit_data(data, root / "other", **edits), "other")
     same = {name for name in usual if usual[name] == other[name]}

@@ -1,14 +1,18 @@
 import csv
+import pickle
+import shutil
 import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from helpers import fail, succeed
+from helpers import edit_data, fail, succeed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ventilator.data import tables
+import ventilator
+from ventilator.data import containers
 from ventilator.data.breaths import describe_odd_lengths, read_breaths
 from ventilator.errors import UserError
 
@@ -34,6 +38,7 @@ SAVED_FORMS = {
     "BOM and CRLF": lambda f: "\ufeff" + text(f, lineterminator="\r\n") + "\r\n",
     "title": lambda f: "Breaths, by id; exported\n\n,,,\n" + text(f),
     "blank rows": lambda f: text(f).replace("\n5,", "\n\n,,,,,,,\n  \n5,") + ",,,,,,,\n",
+    "true and false": lambda f: text(f.astype({"u_out": bool})),
     "spaces": lambda f: text(f).replace(",", ", "),
 }
 
@@ -60,6 +65,7 @@ def test_a_file_reads_the_same_however_it_was_saved(frame, tmp_path, form):
         ("pressure", "inf", "not a finite"),
         ("pressure", "-9999", "outside -50 to 200"),
         ("pressure", "1e39", "outside -50 to 200"),
+        ("u_in", "\uff10", "'\uff10' is not a number"),
         ("u_in", "abc", "'abc' is not a number"),
         ("u_in", "250", "outside 0 to 100"),
         ("id", "3", "duplicate"),
@@ -77,6 +83,58 @@ def test_a_bad_cell_is_named_by_file_column_and_row(frame, tmp_path, column, cel
     assert all(part in message for part in ("train.csv", f"column {column}", "row 7", problem)), message
 
 
+def save_zstd(frame, path):
+    with pa.CompressedOutputStream(str(path), "zstd") as file:
+        file.write(text(frame).encode())
+
+
+PACKED = {
+    **{
+        kind: lambda f, path, kind=kind: f.to_csv(path, index=False, compression=kind)
+        for kind in ("gzip", "bz2", "xz", "zip")
+    },
+    "zstd": save_zstd,
+    "feather": lambda f, path: f.to_feather(path),
+    "id as a range index": lambda f, path: (
+        f.drop(columns="id").set_index(pd.RangeIndex(1, 241, name="id")).to_parquet(path)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", PACKED)
+def test_a_packed_file_is_known_by_its_content(frame, tmp_path, form):
+    frame.to_csv(tmp_path / "clean.csv", index=False)
+    PACKED[form](frame, tmp_path / "odd.csv")
+    clean, odd = (read_breaths(tmp_path / name, True) for name in ("clean.csv", "odd.csv"))
+    assert odd.compute_digest() == clean.compute_digest()
+
+
+def test_the_tables_are_found_in_an_archive_or_further_down_unless_that_is_ambiguous(data, root):
+    shutil.copytree(data, root / "nested/competitions/ventilator")
+    shutil.make_archive("zipped/download", "zip", data)
+    shutil.make_archive("deep/download", "zip", root / "nested/competitions")
+    for place in ("nested", "zipped", "zipped/download.zip", "deep"):
+        assert "0 of 2 jobs" in succeed("train", "--name", "base", "--input", place)
+    shutil.copytree(data, root / "zipped/other")
+    assert "zipped/download.zip, zipped/other" in fail("features", "--input", "zipped")
+    assert "It holds base" in fail("features", "--input", "outputs")
+
+
+def test_a_frames_id_may_be_its_index(data):
+    test = pd.read_csv(data / "test.csv")
+    found = ventilator.recover(test.set_index("id"))
+    assert found.index.tolist() == found.id.tolist() == ventilator.recover(test).id.tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "steps"), [(np.log1p, 80), (np.log1p, 30), (lambda u: u * 0.9, 80), (lambda u: u / 100, 30)]
+)
+def test_a_transformed_u_in_is_refused(data, root, change, steps):
+    other = edit_data(data, root / "other", test=lambda f: f.assign(u_in=change(f.u_in))[f.index % 80 < steps])
+    assert "training data's scale" in fail("predict", "--test", other / "test.csv", "--out", "out.csv")
+    assert "training data's scale" in fail("train", "--input", other)
+
+
 def make_input(folder, file):
     for name in ("train.csv", "test.csv"):
         (folder / name).write_bytes(file.read_bytes())
@@ -86,6 +144,9 @@ def make_input(folder, file):
 @pytest.mark.parametrize(
     ("content", "parts"),
     [
+        ("id,breath_id\n".encode("utf-16"), ["neither UTF-8"]),
+        (pickle.dumps({"id": [1]}), ["neither UTF-8"]),
+        (b"breath_id\n1\n", ["id is missing"]),
         (b"", ["breath_id", "first line is ''"]),
         (b"version https://example.org/spec\nsize 4\n", ["id, breath_id, R, C", "'version https://example.org/spec'"]),
         (b"id,breath_id,R,C,time_step,u_in,u_out\n", ["no data rows"]),
@@ -105,9 +166,11 @@ def test_limits_are_refused(frame, tmp_path, monkeypatch):
     long.to_csv(tmp_path / "long.csv", index=False)
     with pytest.raises(UserError, match="the limit is 1,000"):
         read_breaths(tmp_path / "long.csv", True)
-    monkeypatch.setattr(tables, "MAX_BYTES", 100)
-    with pytest.raises(UserError, match="the limit is 100"):
-        read_breaths(tmp_path / "long.csv", True)
+    long.to_csv(tmp_path / "long.csv.gz", index=False)
+    monkeypatch.setattr(containers, "MAX_BYTES", 20_000)
+    for name in ("long.csv", "long.csv.gz"):
+        with pytest.raises(UserError, match="the limit is 20,000"):
+            read_breaths(tmp_path / name, True)
 
 
 def test_a_cut_breath_gets_one_notice(frame, tmp_path):

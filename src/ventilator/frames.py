@@ -13,6 +13,7 @@ SOURCE = "The DataFrame"
 
 def read_frame(frame: pd.DataFrame) -> tuple[Breaths, np.ndarray]:
     """The breaths, and each row's id."""
+    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
     cells = {}
     for name, position in match_columns(SOURCE, list(map(str, frame.columns)), INPUT_COLUMNS).items():
         column = frame.iloc[:, position]

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from ventilator.competition.client import connect
-from ventilator.data.tables import ZIP_ERRORS, find_table
+from ventilator.data.containers import ZIP_ERRORS, find_table
 from ventilator.errors import UserError
 from ventilator.files import lock_folder
 from ventilator.simulation.folders import has_marker

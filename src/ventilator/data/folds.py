@@ -45,6 +45,8 @@ def read_folds(path: Path, breath_id: np.ndarray) -> np.ndarray:
         raise UserError(f"{path} gives no fold to {len(absent):,} training breaths, such as breath {absent[0]}.")
     folds = listed_folds[first][np.searchsorted(known, breath_id)]
     used = np.unique(folds)
-    if len(used) < 2 or used[0] != 0 or used[-1] != len(used) - 1:
-        raise UserError(f"{path}, column fold: number two or more folds 0, 1, 2 ...; found {used[:12].tolist()}.")
-    return folds
+    if len(used) < 2 or used[0] not in (0, 1) or used[-1] - used[0] != len(used) - 1:
+        raise UserError(
+            f"{path}, column fold: number two or more folds 0, 1, 2 ... or 1, 2, 3 ...; found {used[:12].tolist()}."
+        )
+    return np.asarray(folds - used[0])

@@ -1,15 +1,15 @@
-"""Reading numeric columns by name from CSV, zipped CSV and Parquet files, and writing CSV."""
+"""Reading numeric columns by name from CSV, Parquet and Feather files, and writing tables."""
 
+import codecs
 import csv
 import io
 import itertools
-import zipfile
-import zlib
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +17,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from ventilator.data.containers import ZIP_ERRORS, check_size, open_table
 from ventilator.errors import UserError
 from ventilator.files import write_atomically
 
-SUFFIXES = (".csv", ".csv.zip", ".zip", ".parquet", ".tsv")
 MAX_ROWS = 100_000_000
-MAX_BYTES = 10 * 2**30
 HEADER_SEARCH_LINES = 50
-# RuntimeError is zipfile's answer to a password or an unknown compression.
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+FALLBACK_NAMES = {"fold": "kfold"}
+SWITCH_WORDS = {"(?i)^false$": "0", "(?i)^true$": "1"}
 
 
 @dataclass(frozen=True)
@@ -62,28 +61,43 @@ class Table:
             raise UserError(f"{self.source}: {'; '.join(problems)}.")
 
 
-def find_table(folder: Path, stem: str) -> Path | None:
-    return next((path for suffix in SUFFIXES if (path := folder / f"{stem}{suffix}").is_file()), None)
-
-
 def read_table(path: Path, names: Sequence[str]) -> Table:
     try:
-        if path.suffix.lower() == ".parquet":
-            with pyarrow.parquet.ParquetFile(path) as file:
-                _check_size(str(path), file.metadata.num_rows, MAX_ROWS, "rows")
-                positions = match_columns(str(path), file.schema_arrow.names, names)
-                cells = file.read([file.schema_arrow.names[i] for i in positions.values()])
-            return make_table(str(path), dict(zip(positions, cells.columns, strict=True)), names)
+        with open_table(path) as file:
+            start = file.peek(8)[:8]
+            if start.startswith(b"PAR1"):
+                parquet = pyarrow.parquet.ParquetFile(file)
+                check_size(str(path), parquet.metadata.num_rows, MAX_ROWS, "rows")
+                return _read_arrow(str(path), parquet.schema_arrow, parquet.read, names)
+            if start.startswith(b"ARROW1"):
+                feather = pa.ipc.open_file(file)
+                return _read_arrow(str(path), feather.schema, lambda kept: feather.read_all().select(kept), names)
         return _read_csv(path, names)
-    except (pa.ArrowException, csv.Error, OSError, UnicodeError, *ZIP_ERRORS) as error:
+    except (pa.ArrowException, csv.Error, OSError, UnicodeError, json.JSONDecodeError, *ZIP_ERRORS) as error:
         if isinstance(error, MemoryError) or getattr(error, "filename", None):
             raise
-        raise UserError(f"{path} cannot be read: {str(error)[:300]!r}.") from error
+        reason = re.sub(r"[^ -~]+", " ", str(error)[:300])  # it may quote the file's bytes
+        raise UserError(f"{path} cannot be read: {reason}.") from error
+
+
+def _read_arrow(source: str, schema: pa.Schema, read: Callable[[list[str]], pa.Table], names: Sequence[str]) -> Table:
+    positions = match_columns(source, schema.names, names)
+    cells = dict(zip(positions, read([schema.names[i] for i in positions.values()]).columns, strict=True))
+    # pandas stores an index that is a range as three numbers, not as a column.
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and cells and {"name", "start", "step"} <= index.keys():
+            values = index["start"] + index["step"] * np.arange(len(next(iter(cells.values()))))
+            cells = (
+                dict.fromkeys(match_columns(source, [str(index["name"])], names), pa.chunked_array([values])) | cells
+            )
+    return make_table(source, cells, names)
 
 
 def match_columns(source: str, header: Sequence[str], names: Sequence[str]) -> dict[str, int]:
     """Where each wanted name stands in the header, whatever its case."""
     cleaned = [_clean_name(cell) for cell in header]
+    for name, fallback in FALLBACK_NAMES.items():
+        cleaned = [name if cell == fallback and name not in cleaned else cell for cell in cleaned]
     for name in names:
         if cleaned.count(name.lower()) > 1:
             raise UserError(f"{source}: column {name} appears more than once.")
@@ -106,7 +120,7 @@ def make_table(
         filled = np.any([column.is_valid().to_numpy() for column in cells.values()], axis=0)
         cells = {name: column.filter(filled) for name, column in cells.items()}
     for name, column in cells.items():
-        _check_size(source, len(column), MAX_ROWS, "rows")
+        check_size(source, len(column), MAX_ROWS, "rows")
         if not len(column):
             raise UserError(f"{source} has no data rows.")
         if column.null_count:
@@ -144,30 +158,9 @@ def _clean_name(cell: str) -> str:
     return cell.strip().lower().replace(" ", "_")
 
 
-def _check_size(source: str, size: int, limit: int, unit: str) -> None:
-    if size > limit:
-        raise UserError(f"{source} holds {size:,} {unit}; the limit is {limit:,}.")
-
-
-@contextmanager
-def _open_csv(path: Path) -> Iterator[IO[bytes]]:
-    if path.suffix.lower() != ".zip":
-        _check_size(str(path), path.stat().st_size, MAX_BYTES, "bytes")
-        with path.open("rb") as file:
-            yield file
-        return
-    with zipfile.ZipFile(path) as archive:
-        members = [m for m in archive.infolist() if m.file_size and not m.filename.startswith("__MACOSX")]
-        if len(members) != 1:
-            raise UserError(f"{path} must hold one file, but holds {len(members)}. Unpack it first.")
-        _check_size(str(path), members[0].file_size, MAX_BYTES, "bytes")
-        with archive.open(members[0]) as member:
-            yield member
-
-
 def _find_header(path: Path, names: Sequence[str]) -> tuple[int, list[str], str]:
     """The line that names most of the wanted columns: its number, its cells and its separator."""
-    with _open_csv(path) as file:
+    with open_table(path) as file:
         text = io.StringIO(file.read(2**16).decode("utf-8-sig", errors="replace"), newline=None)
     lines = [line.rstrip("\n") for line in itertools.islice(text, HEADER_SEARCH_LINES)]
     wanted = {name.lower() for name in names}
@@ -175,13 +168,15 @@ def _find_header(path: Path, names: Sequence[str]) -> tuple[int, list[str], str]
     for number, line in enumerate(lines):
         try:
             separator = csv.Sniffer().sniff(line[:2000], delimiters=",;\t|").delimiter
-        except csv.Error:
-            continue
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        except csv.Error:  # a single column has no separator
+            separator = ","
+        cells = next(csv.reader([line.replace("\0", " ")], delimiter=separator, skipinitialspace=True))
         if (count := len(wanted.intersection(map(_clean_name, cells)))) > best_count:
             best_count, best = count, (number, cells, separator)
     if best is None:
         first = next((line for line in lines if line.strip()), "")
+        if "\ufffd" in first or not first.expandtabs().isprintable():
+            raise UserError(f"{path} is neither UTF-8 text nor Parquet or Feather. Save it as one of those.")
         raise UserError(
             f"{path}: expected UTF-8 text with the columns {', '.join(names)}, but its first line is {first[:100]!r}."
         )
@@ -198,13 +193,12 @@ def _read_csv(path: Path, names: Sequence[str]) -> Table:
         return "error" if row.text.strip(f' \t"{separator}') else "skip"
 
     def parse(cell_type: pa.DataType, careful: bool) -> dict[str, pa.ChunkedArray]:
-        with _open_csv(path) as file:
+        with open_table(path) as file:
             cells = pyarrow.csv.read_csv(
-                file,
+                codecs.EncodedFile(file, "utf-8", errors="replace") if careful else file,
                 pyarrow.csv.ReadOptions(
                     skip_rows=number + 1,
                     column_names=[str(i) for i in range(len(header))],
-                    encoding="latin-1" if careful else "utf8",  # numbers are ASCII, and any byte is Latin-1
                     use_threads=not careful,  # only a single thread knows the line number of a ragged row
                 ),
                 pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_if_blank if careful else None),
@@ -225,6 +219,8 @@ def _parse_numbers(table: Table, name: str, column: pa.ChunkedArray, decimal: st
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         text = pc.utf8_trim_whitespace(column)
         column = pc.if_else(pc.equal(text, ""), None, pc.replace_substring(text, decimal, "."))
+        for word, digit in SWITCH_WORDS.items() if name == "u_out" else ():
+            column = pc.replace_substring_regex(column, word, digit)
         is_number = pc.match_substring_regex(column, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
         if (row := pc.index(is_number, False).as_py()) >= 0:
             raise table.blame(name, row, f"{text[row].as_py()[:40]!r} is not a number")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ventilator.data.breaths import Breaths, read_breaths
+from ventilator.data.containers import split_archive
 from ventilator.errors import UserError
 from ventilator.files import checksum_file, digest_parts, lock_folder, write_atomically
 from ventilator.fingerprints import fingerprint
@@ -85,7 +86,7 @@ class CachedFile:
 
     def __init__(self, path: Path, cache: Path, labelled: bool) -> None:
         self.path = path
-        status = path.stat()
+        status = split_archive(path)[0].stat()
         stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
         prefix = digest_parts(repr((path.resolve(), labelled)))
         self.folder = cache / f"{prefix}-{digest_parts(repr(stamp))}"

@@ -1,15 +1,18 @@
 """An input folder's training and test breaths, and what is cached about them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from ventilator.data.breaths import Breaths
+from ventilator.data.containers import find_table, locate_tables
 from ventilator.data.features import CHUNK, compute_features, name_features, probe_features
-from ventilator.data.tables import find_table, read_table
+from ventilator.data.scale import explain_other_scale, measure_scale
+from ventilator.data.tables import read_table
 from ventilator.errors import UserError
 from ventilator.files import digest_parts
 from ventilator.fingerprints import fingerprint
@@ -34,8 +37,11 @@ class DataRecord:
     R: list[float]
     C: list[float]
     learned: bool = False  # simulated by a lung that has seen real labels
+    u_in: dict[str, list[float]] = field(default_factory=dict)  # its scale
 
     def require_seen(self, breaths: Breaths, source: str) -> None:
+        if reason := explain_other_scale(self.u_in, breaths):
+            raise UserError(f"{source}, column u_in: it is not on the training data's scale. Here {reason}.")
         for name, values, seen in (("R", breaths.R, self.R), ("C", breaths.C, self.C)):
             if (unseen := ~np.isin(values, seen)).any():
                 first = int(unseen.argmax())
@@ -50,17 +56,13 @@ class Dataset:
 
     def __init__(self, folder: Path, cache: Path) -> None:
         self.folder = folder
-        train_path, test_path = (self._require_table(stem) for stem in ("train", "test"))
+        self.place = locate_tables(folder)
+        train_path, test_path = (cast(Path, find_table(self.place, stem)) for stem in ("train", "test"))
         self.train_file = CachedFile(train_path, cache, labelled=True)
         self.test_file = CachedFile(test_path, cache, labelled=False)
         self.train, self.test = self.train_file.breaths, self.test_file.breaths
         if self.test.u_out.all():
             raise UserError(f"{test_path}, column u_out: no row has u_out = 0, so there is nothing to predict.")
-
-    def _require_table(self, stem: str) -> Path:
-        if path := find_table(self.folder, stem):
-            return path
-        raise UserError(f"{self.folder} has no {stem}.csv (nor {stem}.csv.zip or {stem}.parquet).")
 
     def __len__(self) -> int:
         return len(self.train) + len(self.test)
@@ -74,16 +76,17 @@ class Dataset:
             input=str(self.folder.resolve()),
             train_digest=self.train_file.digest,
             test_digest=self.test_file.digest,
-            simulated=learned or hand_made or has_marker(self.folder),
+            simulated=learned or hand_made or has_marker(self.place),
             train_breaths=len(self.train),
             test_breaths=len(self.test),
             R=np.unique(self.train.R).tolist(),
             C=np.unique(self.train.C).tolist(),
             learned=learned,
+            u_in=measure_scale(self.train),
         )
 
     def require_sample_ids(self) -> None:
-        if path := find_table(self.folder, "sample_submission"):
+        if path := find_table(self.place, "sample_submission"):
             table = read_table(path, ("id",))
             require_same_ids(table.get_integers("id"), str(path), self.test.id, str(self.test_file.path))
 
@@ -119,7 +122,7 @@ class Dataset:
             return vars(recover_pressures(file.breaths, np.arange(len(file.breaths)), None, threads, advance))
 
         inputs = {"data": file.digest, "code": fingerprint("ventilator.recovery.recover.recover_pressures")}
-        names = [field.name for field in fields(Recovery)]
+        names = [each.name for each in fields(Recovery)]
         return Recovery(**load_cached(file.folder / "recovery", inputs, names, compute))
 
     def _list_chunks(self) -> Iterator[tuple[Breaths, np.ndarray, int]]:

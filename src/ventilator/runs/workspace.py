@@ -54,9 +54,9 @@ class Workspace:
     def open_data_of(self, run: Run, input_folder: Path | None) -> Dataset:
         """The run's own data: where it last saw them or, on another machine, in the usual place."""
         usual = self.demo_input if Path(run.data.input).name == self.demo_input.name else DEFAULT_INPUT
-        if input_folder is None and not Path(run.data.input).is_dir() and not any(usual.glob("train.*")):
+        if input_folder is None and not Path(run.data.input).exists() and not any(usual.glob("[!.]*")):
             raise UserError(f"Run {run.name} had its data in {run.data.input}. Say where they are now with --input.")
-        last_seen = Path(run.data.input) if Path(run.data.input).is_dir() else usual
+        last_seen = Path(run.data.input) if Path(run.data.input).exists() else usual
         data = Dataset(input_folder or last_seen, self.cache)
         run.require_same_data(data.record)
         return data

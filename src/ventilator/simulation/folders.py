@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ventilator.data.tables import MAX_ROWS, find_table, open_csv_writer
+from ventilator.data.containers import find_table
+from ventilator.data.tables import MAX_ROWS, open_csv_writer
 from ventilator.errors import UserError
 from ventilator.files import lock_folder, read_json, write_json
 from ventilator.simulation.conditions import STEPS

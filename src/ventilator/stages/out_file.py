@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from ventilator.data.tables import find_table, write_csv, write_parquet
+from ventilator.data.containers import find_table, split_archive
+from ventilator.data.tables import write_csv, write_parquet
 from ventilator.errors import UserError
 from ventilator.runs.folder import find_enclosing_run
 from ventilator.simulation.folders import STEMS
@@ -21,7 +22,7 @@ def require_safe_output(out: Path, source: Path, columns: Sequence[str] = ("id",
     path = out.resolve()
     if path.is_dir():
         raise UserError(f"--out {out} is a folder. Name a file.")
-    if path.exists() and path.samefile(source):
+    if path.exists() and path.samefile(split_archive(source)[0]):
         raise UserError(f"--out {out} is the input file. Choose another.")
     if path.name.split(".")[0] in STEMS and find_table(path.parent, "train"):
         raise UserError(f"--out {out} has the name of an input file, and lies among them. Choose another.")

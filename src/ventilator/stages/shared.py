@@ -6,8 +6,8 @@ from pathlib import Path
 import joblib
 
 from ventilator.data.breaths import Breaths, describe_odd_lengths
+from ventilator.data.containers import find_table
 from ventilator.data.features import edit_features
-from ventilator.data.tables import find_table
 from ventilator.files import lock_folder
 from ventilator.plugins import load_plugins
 from ventilator.runs.code import require_plugins
