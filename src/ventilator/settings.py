@@ -30,7 +30,7 @@ class Settings:
 
     backbone: str = _setting("bilstm", f"One of: {', '.join(BACKBONES)}.")
     head: str = _setting("point", f"The output and its loss. One of: {', '.join(HEADS)}.")
-    steps: int = _setting(8500, "Optimiser steps per model.", 1, 1e8)
+    steps: int = _setting(7500, "Optimiser steps per model.", 1, 1e8)
     recover: bool = _setting(True, "Recover exact pressures and fill the gaps. Without it: the network alone.")
     folds: int = _setting(5, "Number of folds.", 2, 1000)
     fold_seed: int = _setting(0, "Seed of the split.", 0, 2**32 - 1)

@@ -27,6 +27,7 @@ class Evidence(NamedTuple):
     side: Tensor  # like the next two, as in `recovery.clues`
     bound: Tensor
     gap_mean: Tensor
+    change: Tensor  # from the step before, where only the shape is known; NaN elsewhere
     dt: Tensor
 
 
@@ -94,6 +95,8 @@ def _follow_stretches(
         mixture, state = lung.advance(next(shared), recent[:count].flatten(0, 1), next(shared), state)
         draws = (((torch.randperm(PARTICLES, generator=dice) + 0.5) / PARTICLES).repeat(count) for _ in range(2))
         drawn = mixture.sample(*draws).view(count, PARTICLES)
+        is_free = clues.is_gap[here] & clues.change[here].isnan()
+        drawn = torch.where(is_free, drawn, recent[:count, :, 0] + clues.change[here])
         now = paths[:count, :, place] = torch.where(clues.is_gap[here], drawn, known[here])
         recent = torch.cat([now[..., None], recent[:count, :, :-1]], dim=-1)
         recent = torch.where(steps[here][..., None] == 0, now[..., None], recent)
@@ -102,7 +105,7 @@ def _follow_stretches(
         from_guess = (now - known[here]).abs() / clues.guess_error[here]
         in_gap = (BOUND_DOUBT + within_bound).log() - GUESS_WEIGHT * from_guess
         likelihood = mixture.compute_log_probability(now.flatten()).view_as(now)
-        log_weight[:count] += torch.where(clues.is_gap[here], in_gap, likelihood)
+        log_weight[:count] += torch.where(is_free, in_gap, likelihood)
         off_mean[:count] += in_mean[here] * (now - clues.gap_mean[here].nan_to_num())
         log_weight[:count] -= torch.where(mean_ends[here], 2 * (off_mean[:count] / MEAN_SOFTNESS).square().log1p(), 0)
         off_mean[:count].masked_fill_(mean_ends[here], 0)
