@@ -75,7 +75,9 @@ def test_the_docs_links_lead_somewhere():
 
 
 def test_the_notebook_installs_the_project_and_runs_it(data, tmp_path, monkeypatch):
-    source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
+    mounts, site, work = tmp_path / "input", tmp_path / "site", tmp_path / "work"
+    source = mounts / "datasets/owner/ventilator"
+    data = shutil.copytree(data, mounts / "competitions/ventilator-pressure-prediction")
     shutil.copytree(PROJECT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "requirements.txt", "README.md"):
         shutil.copy(PROJECT / name, source)
@@ -86,9 +88,7 @@ def test_the_notebook_installs_the_project_and_runs_it(data, tmp_path, monkeypat
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     notebook = nbformat.read(PROJECT / "notebooks/kaggle.ipynb", as_version=4)
-    notebook.cells[
-        1
-    ].source += f"\nPROJECT, INPUT = {str(source)!r}, {str(data)!r}\nOPTIONS += {(*TINY, '--no-recover')}"
+    notebook.cells[1].source += f"\nMOUNTS = {str(mounts)!r}\nOPTIONS += {(*TINY, '--no-recover')}"
     notebook.cells[-1].source += f"\nassert ventilator.__file__.startswith({str(site)!r})"
     before = snapshot(data, "*")
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": work}}).execute()

@@ -31,8 +31,8 @@ def kaggle(data):
 
 @pytest.fixture
 def ask(kaggle, root, tmp_path_factory):
-    def run(status, *arguments, without=()):
-        environment = kaggle.make_environment(tmp_path_factory.mktemp("home"))
+    def run(status, *arguments, without=(), **variables):
+        environment = kaggle.make_environment(tmp_path_factory.mktemp("home")) | variables
         process = launch(*arguments, env={name: value for name, value in environment.items() if name not in without})
         output = process.communicate(timeout=120)[0]
         assert process.returncode == status, output
@@ -108,7 +108,7 @@ def test_missing_credentials_are_explained(ask, kaggle):
 @pytest.mark.parametrize(
     ("call", "reply", "part"),
     [
-        ("GetSubmissionLimits", (200, {"numAllowedNow": 0}), "quota"),
+        ("GetSubmissionLimits", (200, {"numAllowedNow": 0, "numToday": 5}), "quota"),
         ("upload", (500, b""), "upload failed"),
         ("upload", "hang", "upload failed"),
         ("CreateSubmission", refusal(400, "Submissions are disabled"), "Submissions are disabled"),
@@ -119,6 +119,15 @@ def test_a_refused_submission_says_why_and_is_not_recorded(ask, kaggle, root, ca
     assert part in ask(1, "submit", "--timeout", 1)
     assert len(kaggle.bodies(call)) == 1
     assert not any(map(read_json, root.glob("outputs/base/submissions.json")))
+
+
+def test_the_quota_never_blocks_a_first_submission(ask, kaggle):
+    kaggle.replies["GetSubmissionLimits"] = (200, {})
+    assert "0.1234" in ask(0, "submit")
+
+
+def test_a_token_too_long_for_the_client_is_not_shown(ask):
+    assert "access_token" in ask(1, "download", KAGGLE_API_TOKEN=KEY * 12)
 
 
 def test_a_scoring_error_is_kaggles_own(ask, kaggle):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -45,10 +46,14 @@ class Client:
         self._api, self._printed = api, printed
 
     def download_archive(self, folder: Path) -> None:
-        self._api.competition_download_files(COMPETITION, str(folder), force=True, quiet=True)
+        # Its own five retries would turn one --timeout of silence into seven minutes.
+        with patch.object(self._api, "download_file", partial(self._api.download_file, max_retries=1)):
+            self._api.competition_download_files(COMPETITION, str(folder), force=True, quiet=True)
 
-    def count_submissions_left(self) -> int:
-        return int(self._api.competition_get_submission_limits(COMPETITION).num_allowed_now)
+    def has_spent_quota(self) -> bool:
+        """Kaggle answers zeros for a user who has never submitted, so none allowed alone means nothing."""
+        limits = self._api.competition_get_submission_limits(COMPETITION)
+        return bool(limits.num_today and limits.num_allowed_now < 1)
 
     def find_submission(self, tag: str) -> int | None:
         """Among the latest, the one with `tag` in its description."""
@@ -97,6 +102,14 @@ def connect(timeout: float) -> Iterator[Client]:
         try:
             try:
                 api.authenticate()
+            except OSError as error:
+                if not error.filename:
+                    raise
+                # The client tries a token as a file name, so that name must not be shown.
+                raise Refusal(
+                    f"The Kaggle client could not read the credentials ({error.strerror}). "
+                    "Put a long token in ~/.kaggle/access_token, and unset KAGGLE_API_TOKEN."
+                ) from None
             except (SystemExit, ValueError):
                 raise Refusal(f"No usable Kaggle credentials were found. {CREDENTIALS}") from None
             printed.truncate(printed.seek(0))
@@ -121,7 +134,7 @@ def _explain(error: Any, api: Any, timeout: float) -> UserError:
 
 def _hide_secrets(text: str, api: Any) -> str:
     """Signed addresses carry their own credentials after the question mark."""
-    for name in (api.CONFIG_NAME_KEY, api.CONFIG_NAME_TOKEN):
-        if secret := api.config_values.get(name):
-            text = text.replace(secret, "[hidden]")
+    secrets = [api.config_values.get(name) for name in (api.CONFIG_NAME_KEY, api.CONFIG_NAME_TOKEN)]
+    for secret in filter(None, [*secrets, os.environ.get("KAGGLE_API_TOKEN")]):
+        text = text.replace(secret, "[hidden]")
     return re.sub(r"\?\S+", "", text)[:500]

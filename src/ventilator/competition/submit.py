@@ -53,7 +53,7 @@ def send(run: Run, entry: Entry, message: str, timeout: float) -> Entry:
     before = read_ledger(run.folder)
     try:
         with connect(timeout) as client, tempfile.TemporaryDirectory() as folder:
-            if client.count_submissions_left() < 1:
+            if client.has_spent_quota():
                 raise UserError(
                     "Kaggle's quota allows no more submissions today. Repeat the command after midnight UTC."
                 )

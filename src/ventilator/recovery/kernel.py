@@ -51,4 +51,7 @@ def compile_kernel(version: str) -> Callable[..., object]:
                     levels[b, step] = breath.level[step]
         return len(version)
 
-    return numba.njit(cache=True, nogil=True)(decode_all)
+    try:
+        return numba.njit(cache=True, nogil=True)(decode_all)
+    except RuntimeError:  # neither the package nor the home folder can hold the cache
+        return numba.njit(nogil=True)(decode_all)

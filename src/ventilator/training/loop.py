@@ -52,7 +52,7 @@ def run_steps(
     watch = watch or Watch()
     device = examples.features.device
     optimizers = make_optimizers(network, settings)
-    scaler = torch.amp.GradScaler("cuda", enabled=uses_mixed_precision(device))
+    scaler = torch.amp.GradScaler("cuda" if device.type == "cuda" else "cpu", enabled=uses_mixed_precision(device))
     checkpoints = watch.checkpoint_stem and Checkpoints(watch.checkpoint_stem, watch.origin, network, optimizers)
     notes = checkpoints.restore() if checkpoints else None
     notes = notes or {"step": 0, "seconds": 0.0, "history": [], "recent": [0.0, 0.0], "scaler": scaler.state_dict()}

@@ -15,6 +15,9 @@ SMALLEST_MATRIX = 9  # anything thinner gains nothing from orthogonal updates, a
 class Muon(torch.optim.Optimizer):
     """Unlike `torch.optim.Muon` it works in float32, which every CPU has, and on all matrices of a shape at once."""
 
+    # GradScaler then hands over `grad_scale` and `found_inf` as tensors, and the GPU need not wait for the host.
+    _step_supports_amp_scaling = True
+
     def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
         by_shape = defaultdict(list)
         for matrix in matrices:
@@ -30,11 +33,17 @@ class Muon(torch.optim.Optimizer):
             state = self.state[matrices[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
-            momentum = state["momentum"].lerp_(gradients, 1 - MOMENTUM)
-            updates = orthogonalise(gradients.lerp_(momentum, MOMENTUM))
+            momentum, decay = state["momentum"], 1 - rate * group["weight_decay"]
+            if (scale := getattr(self, "grad_scale", None)) is not None:
+                skipped = self.found_inf > 0  # type: ignore[attr-defined]
+                gradients = torch.where(skipped, momentum, gradients / scale)  # which leaves the momentum as it is
+                decay = torch.where(skipped, 1, decay)
+            updates = orthogonalise(gradients.lerp_(momentum.lerp_(gradients, 1 - MOMENTUM), MOMENTUM))
+            if scale is not None:
+                updates = updates.masked_fill(skipped, 0)
             size = 0.2 * max(updates.shape[1:]) ** 0.5  # as large as AdamW's updates, so that one rate serves both
             for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - rate * group["weight_decay"]).sub_(update, alpha=rate * size)
+                matrix.mul_(decay).sub_(update, alpha=rate * size)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
