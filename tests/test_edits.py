@@ -8,6 +8,8 @@ import zipfile
 import pytest
 from helpers import PROJECT, TINY, read_json, snapshot, wait_until
 
+from ventilator.fingerprints import fingerprint
+
 TANH = ("models/bilstm.py", "nn.SiLU()", "nn.Tanh()")
 SQUARED = ("models/heads.py", "return (centre - pressure).abs()\n", "return (centre - pressure).square()\n")
 
@@ -81,9 +83,21 @@ def test_training_code_is_never_mixed_and_an_undone_edit_leaves_no_trace(fork, d
     assert snapshot(fork.root / "outputs/base", "*.safetensors") == before
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["from ventilator.extend import *", "from ventilator.extend import Residual", "from ventilator import extend as e"],
+)
+def test_a_fingerprint_follows_every_kind_of_import(line):
+    text = f"{line}\ndef mine(): return Residual, e.Residual"
+    assert "models/layers.py" in fingerprint("ventilator_plugin_x.mine", plugins={"ventilator_plugin_x": text})
+    relative = {"ventilator.models.x": "from .layers import Residual\ndef mine(): return Residual"}
+    assert "models/layers.py" in fingerprint("ventilator.models.x.mine", plugins=relative)
+
+
 def test_force_discards_nothing_under_code_that_cannot_run(fork):
     before = snapshot(fork.root / "outputs/base")
-    fork.edit("models/bilstm.py", "nn.Linear(width, width)", "nn.Linear(width + 1, width)")
+    fork(1, "train", "--name", "base", "--force", "--executor", "slurm", "--slurm", "time=10:00:00")
+    fork.edit("pipeline/fold.py", "unrecovered + EASY_WEIGHT", "unrecovered + EASY_WIEGHT")
     assert fork.launch("train", "--name", "base", "--force").wait() == 1
     assert snapshot(fork.root / "outputs/base") == before
 

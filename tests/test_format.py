@@ -54,10 +54,11 @@ def test_version_1_runs_resume_grow_and_teach(released):
         before = json.loads(file.metadata()["notes"])["history"]
     assert before
     assert read_json("outputs/paused/fold0/seed0/history.json")["network"][: len(before)] == before
-    assert "4 of 4 jobs" in succeed("run", "--name", "warm", "--seeds", 2, "--recover")
+    assert "4 of 4 jobs" in succeed("run", "--name", "warm", "--seeds", 2, "--recover", "--lung-steps", 0.5)
     assert "2 of 4 jobs" in succeed("run", "--name", "sample", "--seeds", 2)
     for name in ("sample", "warm"):
         kept = f"outputs/{name}/fold1/seed0/network.safetensors"
         assert Path(kept).read_bytes() == (SAMPLE / kept).read_bytes()
         assert read_json(f"outputs/{name}/metrics.json")["cv"]["recovered_share"] > 0.8
+    assert set(list_runs("code").values()) <= {"not recorded"}
     succeed("train", "--input", "input", "--name", "new", *TINY, "--warm-start", "sample", "--fold", 0)

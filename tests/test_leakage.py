@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 from helpers import TINY, WITH_LUNG, call, edit_data, fail, snapshot, succeed
@@ -54,9 +56,11 @@ def test_only_the_gap_models_see_the_test_file_and_none_the_validation_breaths(d
 
 
 def test_labels_while_breathing_out_move_no_weight(data, root):
-    spoilt = edit_data(data, root / "spoilt", train=lambda f: f.assign(pressure=f.pressure.mask(f.u_out == 1, 77.7)))
-    succeed("train", "--input", spoilt, "--name", "spoilt", *TINY, "--fold", 0)
-    assert read_results(root / "outputs/spoilt/fold0") == read_results(root / "outputs/base/fold0")
+    clean = edit_data(data, root / "clean", train=lambda f: f.assign(u_out=f.u_out.mask(f.index < 800, 1)))
+    spoilt = edit_data(clean, root / "spoilt", train=lambda f: f.assign(pressure=f.pressure.mask(f.u_out == 1, 77.7)))
+    for folder in (clean, spoilt):
+        succeed("train", "--input", folder, "--name", folder.name, *TINY, *WITH_LUNG, "--fold", 0)
+    assert read_results(root / "outputs/spoilt/fold0") == read_results(root / "outputs/clean/fold0")
 
 
 def test_pseudo_labels_hold_nothing_recovered(data, root):
@@ -77,6 +81,10 @@ def test_labels_cannot_travel_through_a_simulated_run(data, root):
     assert train("made", "tainted", "--all-data", "--warm-start", "final")[0] == 0
     assert "would leak" in train(data, "x", "--warm-start", "tainted")[2]
     assert train(data, "y", "--warm-start", "clean", "--fold", 1)[0] == 0
+    mixed = shutil.copytree(root / "made", root / "mixed")
+    pd.read_csv(data / "train.csv")[80:].to_csv(mixed / "train.csv", index=False)
+    assert train(mixed, "mixed", "--all-data")[0] == 0
+    assert "would leak" in train(data, "z", "--warm-start", "mixed")[2]
     succeed("simulate", "--like", "base", "--out", "alike", "--train-breaths", 60, "--test-breaths", 5)
     assert train("alike", "learned", "--all-data")[0] == 0
     assert "would leak" in train(data, "z", "--warm-start", "learned")[2]

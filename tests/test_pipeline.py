@@ -159,6 +159,24 @@ def test_a_grown_run_equals_one_that_was_made_so(data, root):
     assert "--seeds 2, not 1" in fail("train", "--name", "grown", "--seeds", 1)
 
 
+def test_unfinished_growth_can_be_taken_back(root):
+    succeed("train", "--name", "base", "--seeds", 30, "--max-hours", 1e-9)
+    assert "has not finished" in fail("submit", "--dry-run")
+    succeed("folds", "--name", "base", "--seeds", 1)
+    succeed("submit", "--dry-run")
+
+
+def test_a_rounded_training_file_is_named_and_the_test_file_is_still_recovered(data, root):
+    def to_half(frame):
+        return frame.astype(dict.fromkeys(("u_in", "pressure"), "float16")).astype(float)
+
+    out = succeed("--input", edit_data(data, root / "half", train=to_half), "--name", "half", *TINY)
+    assert "train.csv was rounded" in out
+    assert read_json("outputs/half/metrics.json")["test"]["recovered_share"] > 0.7
+    expected = pd.read_csv("outputs/half/submission.csv").set_index("id").pressure
+    assert predict(pd.read_csv(data / "test.csv"), name="half").equals(expected)
+
+
 def test_run_keeps_the_method_of_the_last_ensemble(root):
     succeed("ensemble", "--method", "mean")
     succeed("run", "--name", "base")

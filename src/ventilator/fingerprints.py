@@ -16,7 +16,15 @@ from ventilator.plugins import LOADED, PREFIX
 
 Fingerprint = dict[str, str]  # a digest for each file
 PACKAGE = Path(__file__).parent
-COMPUTING = ("data", "recovery", "simulation", "models", "training", "pipeline")  # the rest only keeps the books
+COMPUTING = (
+    "data",
+    "recovery",
+    "simulation",
+    "models",
+    "training",
+    "pipeline",
+    "extend.py",
+)  # the rest keeps the books
 PASSIVE_FIELDS = ("annotation", "returns", "type_comment", "kind", "ctx")
 ALWAYS = ""  # stands for a module's statements that define no name
 
@@ -25,6 +33,7 @@ ALWAYS = ""  # stands for a module's statements that define no name
 class _Module:
     definitions: dict[str, list[ast.stmt]] = field(default_factory=lambda: defaultdict(list))
     imports: dict[str, str] = field(default_factory=dict)  # the full name behind each imported one
+    starred: list[str] = field(default_factory=list)  # modules from which it imports everything
 
 
 @cache
@@ -61,11 +70,13 @@ def _fingerprint(names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[t
             continue
         seen.add(full_name)
         file, text = sources[module_name]
-        module = _parse(text)
+        module = _parse(text, module_name)
         waiting.append(f"{module_name}.{ALWAYS}")
         if name in module.imports:
             reached[file].append(f"{name} is {module.imports[name]}")
             waiting.append(module.imports[name])
+        if name not in module.definitions and name != ALWAYS:
+            waiting += [f"{origin}.{name}" for origin in module.starred]
         for statement in module.definitions.get(name, ()):
             reached[file].append(_spell(statement))
             waiting += _list_uses(statement, module_name, module)
@@ -73,7 +84,7 @@ def _fingerprint(names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[t
 
 
 @cache
-def _parse(text: str) -> _Module:
+def _parse(text: str, module_name: str) -> _Module:
     module = _Module()
     try:
         tree = ast.parse(text)
@@ -81,7 +92,11 @@ def _parse(text: str) -> _Module:
         return module
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
-            module.imports |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+            parents = module_name.split(".")[: -node.level] if node.level else []
+            origin = ".".join(filter(None, [*parents, node.module]))
+            module.imports |= {alias.asname or alias.name: f"{origin}.{alias.name}" for alias in node.names}
+            if node.names[0].name == "*":
+                module.starred.append(origin)
         elif isinstance(node, ast.Import):
             module.imports |= {alias.asname or alias.name: alias.name for alias in node.names}
     for statement in tree.body:

@@ -23,6 +23,6 @@ def snap_to_grid(pressure: np.ndarray) -> np.ndarray:
     return to_pressure(to_level(pressure))
 
 
-def is_on_grid(pressure: np.ndarray) -> bool:
-    """Whether these labels came from the rig's sensor, allowing for rounding to two decimals and a few strays."""
-    return bool(np.mean(np.abs(snap_to_grid(pressure) - pressure) < 0.0051) > 0.99)
+def is_on_grid(pressure: np.ndarray, slack: float = 0.0051) -> bool:
+    """Whether these labels came from the rig's sensor, allowing for rounding (to two decimals) and a few strays."""
+    return bool(np.mean(np.abs(snap_to_grid(pressure) - pressure) < slack) > 0.99)

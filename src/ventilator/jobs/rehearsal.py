@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,29 @@ import torch
 
 from ventilator.errors import OutOfTime
 from ventilator.models.witness import make_witness_inputs
+from ventilator.pipeline.fold import train_filler, train_network
+from ventilator.pipeline.lung_training import train_plain_lung
+from ventilator.pipeline.split import Fold
 from ventilator.registry import find_backbone
+from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import Job, Run
 from ventilator.runs.status import require_receipts
 from ventilator.runs.teachers import find_lessons
-from ventilator.runs.weights import build_model, load_model
+from ventilator.runs.weights import LUNGS, build_model, load_model
 from ventilator.settings import Settings
 from ventilator.training.devices import prepare_cpu
 from ventilator.training.examples import Batch, Examples
 from ventilator.training.loop import HISTORY_POINTS, Watch, run_steps
 from ventilator.training.loss import compute_loss
 
+FEW_BREATHS = 16
 TRIAL_SECONDS = 3.0
 PREDICTION_PASSES = 1.2  # per breath, in training passes: a few forward passes, each a third of one
 LUNG_PARAMETERS = 50_000  # a step's time goes roughly with a model's size
 BACKBONE_SETTINGS = ("width", "layers", "wavelet", "wavelet_levels", "attention")
 
 
-def rehearse(run: Run, jobs: Sequence[Job], force: bool) -> None:
+def rehearse(run: Run, data: Dataset, jobs: Sequence[Job], force: bool) -> None:
     """Raises whatever would stop these jobs at their first step."""
     for model in run.settings.count_steps().keys() & {"network", "filler"}:
         untrained = [job for job in jobs if force or not job.read_training(model)]
@@ -38,6 +44,20 @@ def rehearse(run: Run, jobs: Sequence[Job], force: bool) -> None:
                 require_receipts(lesson.run)
         if untrained:
             _try_one_pass(run, model)
+    if force:  # there is work to lose, so it is worth seconds more
+        _try_the_recipes(run, data)
+
+
+def _try_the_recipes(run: Run, data: Dataset) -> None:
+    """One step of each, on a few breaths."""
+    has_lung = run.settings.count_steps().keys() & set(LUNGS)
+    settings = replace(run.settings, steps=1, batch_size=4, lung_share=0.5 if has_lung else 0)
+    few = np.flatnonzero(data.train.scored_lengths)[:FEW_BREATHS]
+    fold = Fold(data, settings, run.window, 0, 0, few, few, "cpu")
+    plain_lung = train_plain_lung(fold, Watch()) if has_lung and fold.follows_law else None
+    network = train_network(fold, Watch(), None, None, plain_lung)
+    if run.recovers and fold.follows_law:
+        train_filler(fold, Watch(), network)
 
 
 def _try_one_pass(run: Run, model: str) -> None:

@@ -51,16 +51,16 @@ class SavedModels:
         weights = [member.weight for member in run.members]
         self.weights = np.array(weights) if weights and None not in weights else None
         self.members = [SavedModels(member.run, device, recover) for member in run.members]
-        self.predictors: list[Predictor] = []
+        self.predictors: list[tuple[Predictor, bool]] = []  # and whether each recovers
         for job in run.jobs if run.kind == "trained" else ():
-            used = [
-                model for model in PREDICTING_MODELS if job.locate_weights(model).name in receipts[job.label]["files"]
-            ]
-            self.predictors.append(load_predictor(job, ["network"] if recover is False else used, device))
+            receipt = receipts[job.label]
+            used = [model for model in PREDICTING_MODELS if job.locate_weights(model).name in receipt["files"]]
+            recovers = recover is not False and receipt.get("recovered", "filler" in used)
+            self.predictors.append((load_predictor(job, used if recovers else ["network"], device), recovers))
 
     @property
     def recovers(self) -> bool:
-        return any(predictor.filler for predictor in self.predictors) or any(m.recovers for m in self.members)
+        return any(recovers for _, recovers in self.predictors) or any(member.recovers for member in self.members)
 
     def predict(self, breaths: Breaths, advance: Advance = ignore_progress) -> Predictions:
         def predict_chunk(chosen: np.ndarray) -> Predictions:
@@ -71,7 +71,7 @@ class SavedModels:
         return predict_in_threads(predict_chunk, np.arange(len(breaths)), self.device)
 
     def _predict(self, breaths: Breaths, chosen: np.ndarray, recovery: Recovery | None) -> Predictions:
-        parts = [predictor.predict(breaths, chosen, recovery) for predictor in self.predictors]
+        parts = [each.predict(breaths, chosen, recovery if recovers else None) for each, recovers in self.predictors]
         parts += [member._predict(breaths, chosen, recovery) for member in self.members]
         return combine(parts, self.method, self.weights)
 

@@ -33,12 +33,14 @@ def schedule_jobs(
     if not force and not any(map(is_due, choose_jobs(run, folds))):
         return replace(draft, run=run).save(), []
 
-    run = Run(run.folder, run.config | {"code": code.fingerprint_training(run) | run.code})
+    recorded = run.code
+    notes = {"code": code.fingerprint_training(run) | recorded, "unrecorded": not starts_afresh and run.is_unrecorded}
+    run = Run(run.folder, run.config | notes)
     jobs = choose_jobs(run, folds)
-    rehearse(run, [job for job in jobs if force or is_due(job)], force)
+    rehearse(run, draft.data, [job for job in jobs if force or is_due(job)], force)
     if force:
         _discard_once(run, jobs)
-    if starts_afresh:
+    if run.code != recorded:
         save_code(run)
     replace(draft, run=run).save()
     jobs[0].folder.mkdir(parents=True, exist_ok=True)  # from here on, the settings are fixed

@@ -1,6 +1,7 @@
 """Running a list of tasks on a Slurm cluster, through submitit."""
 
 import getpass
+import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,8 @@ def parse_parameters(assignments: Sequence[str]) -> dict[str, Any]:
         parameters[name.replace("-", "_")] = int(value) if value.isdecimal() else value
     if not isinstance(parameters.get("time", 0), int):  # sbatch would take 10:00:00, but submitit could not requeue
         raise UserError("--slurm time= takes whole minutes, such as time=600.")
+    if not shutil.which("sbatch"):
+        raise UserError("--executor slurm needs sbatch, which this machine does not have.")
     return parameters
 
 

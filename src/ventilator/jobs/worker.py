@@ -23,7 +23,7 @@ from ventilator.pipeline.lung_training import train_lung, train_plain_lung
 from ventilator.pipeline.score import measure_errors
 from ventilator.pipeline.split import Fold
 from ventilator.plugins import Plugin
-from ventilator.recovery.recover import labels_are_on_grid
+from ventilator.recovery.recover import is_too_rounded_to_tell, labels_are_on_grid
 from ventilator.registry import BACKBONES
 from ventilator.runs import code
 from ventilator.runs.dataset import Dataset
@@ -137,7 +137,10 @@ class Task:
         job, data = self.job, fold.data
         began = time.monotonic()
         predictor = load_predictor(job, models, fold.device)
-        recovers = "filler" in models
+        # Without gap models, the test file still gets what an imported one would.
+        recovers = "filler" in models or (
+            job.run.recovers and is_too_rounded_to_tell(data.train, fold.training, fold.train_recovery)
+        )
         held_out = fold.train_recovery.select(fold.validation) if recovers else None
         out_of_fold = predictor.predict(data.train, fold.validation, held_out)
         test = predictor.predict(data.test, np.arange(len(data.test)), data.load_recovery("test") if recovers else None)
@@ -146,6 +149,7 @@ class Task:
         training_seconds = sum(history[-1]["seconds"] for history in job.read_histories().values())
         job.predicting.write(
             [*(job.locate_weights(model).name for model in models), OUT_OF_FOLD, TEST],
+            recovered=recovers,
             predicted_by=code.fingerprint_predicting(job.run),
             score=measure_errors(data.train, out_of_fold, fold.validation).summarise() if job.run.has_cv else None,
             seconds=training_seconds + time.monotonic() - began,

@@ -45,9 +45,10 @@ class Predictor:
         features = torch.from_numpy(compute_features(*chunk, self.features)).to(device)
         real = torch.from_numpy(chunk.breaths.locate(chunk.chosen, chunk.steps)[1]).to(device)
         alone = Estimate(*run_in_batches(self.network, features, real).cpu().numpy())
-        if self.filler is None or recovery is None:
+        if recovery is None:
             return chunk.tabulate(alone, self.on_grid)
-        filler = self.filler
+        if (filler := self.filler) is None:
+            return recover_and_fill(chunk, alone, recovery)
 
         def ask_filler(known: Recovery, part: np.ndarray) -> Estimate:
             recovered = Recovered.from_recovery(known, chunk.steps, device)

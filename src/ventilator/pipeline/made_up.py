@@ -14,7 +14,7 @@ from ventilator.data.predictions import RESTING_PRESSURE
 from ventilator.models.lung import HISTORY, RESTING, Lung, describe_breaths, make_state, split_features
 from ventilator.pipeline.split import Fold
 from ventilator.simulation.closed_loop import close_the_loop
-from ventilator.simulation.conditions import STEPS, Conditions, borrow_conditions
+from ventilator.simulation.conditions import STEPS, Conditions, borrow_conditions, draw_templates
 from ventilator.threads import map_in_threads
 from ventilator.training.devices import prepare_cpu
 from ventilator.training.examples import Examples, join_examples
@@ -32,7 +32,7 @@ def make_up_examples(lung: Lung, fold: Fold) -> Examples:
     count = min(fold.settings.steps * fold.settings.batch_size // REPEATS + 1, MOST_ROWS // window)
     random = np.random.default_rng(fold.draw_seed("plain_lung"))
     parts = []
-    for templates in np.split(random.choice(fold.training, count), range(CHUNK, count, CHUNK)):
+    for templates in np.split(draw_templates(like, fold.training, count, random), range(CHUNK, count, CHUNK)):
         conditions = borrow_conditions(like, templates, setting[templates], random)
         breaths = _to_breaths(breathe(lung, conditions, random), like.lengths[templates])
         every = np.arange(len(breaths))
@@ -58,7 +58,7 @@ def simulate_like(
         prepare_cpu(1)
         return breathe(lung, borrow_conditions(like, templates, setting[templates], own_random), own_random)
 
-    shares = np.array_split(random.integers(len(like), size=count), min(count, 2 * len(lungs)))
+    shares = np.array_split(draw_templates(like, np.arange(len(like)), count, random), min(count, 2 * len(lungs)))
     parts = map_in_threads(make, zip(cycle(lungs), shares, random.spawn(len(shares)), strict=False), joblib.cpu_count())
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

@@ -14,7 +14,11 @@ from ventilator.registry import find_backbone, find_head
 from ventilator.runs.folder import Job, Run
 from ventilator.settings import Settings
 
-PREDICTING = ("pipeline.inference.Predictor", "recovery.recover.recovery_is_right")
+PREDICTING = (
+    "pipeline.inference.Predictor",
+    "recovery.recover.recovery_is_right",
+    "recovery.recover.is_too_rounded_to_tell",
+)
 LIFTING = ("pipeline.lift.lift_predictions", "recovery.recover.recovery_is_right")
 ENSEMBLING = ("ensemble.gather_out_of_fold", "ensemble.gather_test", "score.score_out_of_fold")
 
@@ -26,7 +30,7 @@ def name_parts(settings: Settings) -> list[str]:
 
 
 def fingerprint_training(run: Run) -> dict[str, Fingerprint]:
-    """By model. Recovery is left out: what it finds is data to a gap model, and true whatever the code."""
+    """By model. Recovery is left out: what it finds is data to the models, and true whatever the code."""
     try:
         parts = name_parts(run.settings)
     except UserError:  # its plugins are not loaded; their text is still read, and never executed
@@ -40,7 +44,7 @@ def fingerprint_training(run: Run) -> dict[str, Fingerprint]:
     recipes = {
         "plain_lung": ["ventilator.pipeline.lung_training.train_plain_lung"],
         "network": ["ventilator.pipeline.fold.train_network", *roots],
-        "filler": ["ventilator.pipeline.fold.train_filler", *roots],
+        "filler": ["ventilator.pipeline.fold.train_filler", find_head("point").full_name, *roots],
         "lung": ["ventilator.pipeline.lung_training.train_lung"],
     }
     return {

@@ -18,7 +18,7 @@ from ventilator.files import digest_parts
 from ventilator.fingerprints import fingerprint
 from ventilator.recovery.recover import Recovery, recover_pressures
 from ventilator.runs.cache import CachedFile, drop_oldest, load_cached, load_or_make, open_array
-from ventilator.simulation.folders import HAND_MADE_IDS, LEARNED_IDS, has_ids, has_marker
+from ventilator.simulation.folders import HAND_MADE_IDS, LEARNED_IDS, has_ids, has_marker, is_listed
 from ventilator.threads import Advance, ignore_progress, map_in_threads
 
 KEPT_FEATURE_SETS = 2  # each takes 0.8 GB for the competition's files
@@ -36,7 +36,7 @@ class DataRecord:
     test_breaths: int
     R: list[float]
     C: list[float]
-    learned: bool = False  # simulated by a lung that has seen real labels
+    may_hold_real_labels: bool = False  # though simulated: a learned lung made it, or its training file is real
     u_in: dict[str, list[float]] = field(default_factory=dict)  # its scale
 
     def require_seen(self, breaths: Breaths, source: str) -> None:
@@ -69,19 +69,21 @@ class Dataset:
 
     @cached_property
     def record(self) -> DataRecord:
-        ids = (self.train.breath_id, self.test.breath_id)
-        learned = any(has_ids(breath_id, LEARNED_IDS) for breath_id in ids)
-        hand_made = any(has_ids(breath_id, HAND_MADE_IDS) for breath_id in ids)
+        files = (self.train, self.test)
+        has_mark = any(has_ids(file.breath_id, ids) for file in files for ids in (HAND_MADE_IDS, LEARNED_IDS))
+        is_hand_made = has_ids(self.train.breath_id, HAND_MADE_IDS) or (
+            not has_mark and is_listed(self.train_file.path)
+        )
         return DataRecord(
             input=str(self.folder.resolve()),
             train_digest=self.train_file.digest,
             test_digest=self.test_file.digest,
-            simulated=learned or hand_made or has_marker(self.place),
+            simulated=has_mark or has_marker(self.place),
             train_breaths=len(self.train),
             test_breaths=len(self.test),
             R=np.unique(self.train.R).tolist(),
             C=np.unique(self.train.C).tolist(),
-            learned=learned,
+            may_hold_real_labels=not is_hand_made,
             u_in=measure_scale(self.train),
         )
 

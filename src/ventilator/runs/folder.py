@@ -75,8 +75,11 @@ class Job:
     def read_receipt(self) -> Record | None:
         """The record of the last step, which also vouches for the weights that it used."""
         receipt = self.predicting.read()
-        predates_recovery = receipt and "recover" not in receipt and "recover" in self.run.config.get("began_with", ())
-        return None if predates_recovery else receipt
+        if receipt and "recover" not in receipt:  # format 1: it is of the run as that began
+            return (
+                receipt if self.run.config.get("began_with", {}).get("recover") in (None, self.run.recovers) else None
+            )
+        return receipt
 
     def read_histories(self) -> dict[str, list[dict[str, Any]]]:
         """Each model's learning curve, so far."""
@@ -139,6 +142,11 @@ class Run:
         """The fingerprint of the code that trains each model. Format 1 has none."""
         return dict(self.config.get("code", {}))
 
+    @property
+    def is_unrecorded(self) -> bool:
+        """Whether it holds models of format 1, whose code is unknown."""
+        return self.kind == "trained" and bool(self.config.get("unrecorded", "code" not in self.config))
+
     @cached_property
     def members(self) -> list[Member]:
         return [Member(Run(self.folder / "members" / m["name"]), m["weight"]) for m in self.config.get("members", [])]
@@ -158,7 +166,8 @@ class Run:
     @cached_property
     def identity(self) -> str:
         """A digest of the settings, folds and data. It is the same for every copy, and stays as the run grows."""
-        settings = self.config.get("settings") and self.config["settings"] | self.config.get("began_with", {})
+        began_with = self.config.get("settings", {}) | self.config.get("began_with", {})
+        settings = {name: value for name, value in began_with.items() if value is not None} or None
         parts = [settings, self.config.get("folds_digest"), self.config.get("sources")]
         return digest_parts(json.dumps([*parts, self.data.train_digest, self.data.test_digest], sort_keys=True))
 

@@ -172,7 +172,7 @@ def _continue_run(run: Run, data: Dataset, request: Request) -> Draft:
     wanted = {name: value for name, value in request.overrides.items() if value != getattr(run.settings, name)}
     if wanted.get("threads") == 0:
         del wanted["threads"]
-    growth = find_growth(run.settings, wanted)
+    growth = _find_growth(run, wanted)
     changes = [
         f"{to_option(name)} {getattr(run.settings, name)}, not {wanted[name]}" for name in wanted.keys() - growth
     ]
@@ -188,17 +188,27 @@ def _continue_run(run: Run, data: Dataset, request: Request) -> Draft:
             "or give this one's --name and no settings to carry on."
         )
     if growth:
-        began_with = {name: getattr(run.settings, name) for name in growth} | run.config.get("began_with", {})
+        began_with = {name: run.config["settings"].get(name) for name in growth} | run.config.get("began_with", {})
         replace(run.settings, **growth)  # refuses values past their limits
         run = Run(run.folder, run.config | {"settings": run.config["settings"] | growth, "began_with": began_with})
     return Draft(run, data, folds)
 
 
-def find_growth(settings: Settings, wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """The wanted changes that only add steps: more seeds, and recovery."""
+def _find_growth(run: Run, wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """The wanted changes that only add steps, more seeds or recovery, or that take back unfinished ones."""
+    settings, began_with = run.settings, run.config.get("began_with", {})
     growth = {}
-    if wanted.get("seeds", 0) > settings.seeds:
-        growth["seeds"] = wanted["seeds"]
-    if wanted.get("recover") and not settings.recover:
-        growth |= {name: wanted[name] for name in GAP_SETTINGS if name in wanted}
+    if "seeds" in wanted:
+        dropped = [job for job in run.jobs if job.seed >= settings.seed + wanted["seeds"]]
+        if wanted["seeds"] >= began_with.get("seeds", settings.seeds) and not any(
+            job.read_receipt() for job in dropped
+        ):
+            growth["seeds"] = wanted["seeds"]
+    if wanted.get("recover"):
+        has_begun = any(job.locate_weights("filler").exists() for job in run.jobs)  # before it was taken back
+        growth |= {
+            name: wanted[name] for name in GAP_SETTINGS if name in wanted and (name == "recover" or not has_begun)
+        }
+    elif "recover" in wanted and "recover" in began_with and not all(job.read_receipt() for job in run.jobs):
+        growth["recover"] = False
     return growth

@@ -38,7 +38,8 @@ def save_recipe(run: Run) -> None:
 
 def save_code(run: Run) -> None:
     """The package's source and the plugins; in a git checkout also the commit, and a patch for what differs from it."""
-    plugins = {f"plugins/{path.name}": LOADED[name_module(path)].text for path in map(Path, run.config["plugins"])}
+    used = [LOADED[module] for module in map(name_module, map(Path, run.config.get("plugins", ()))) if module in LOADED]
+    plugins = {f"plugins/{plugin.path.name}": plugin.text for plugin in used}
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
         for name, text in ({f"ventilator/{name}": text for name, text in read_package().items()} | plugins).items():

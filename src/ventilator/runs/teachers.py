@@ -64,7 +64,7 @@ def _list_labels_seen(run: Run) -> list[dict[str, Any]]:
     own = {
         "data": run.data.train_digest,
         "held_out": run.config["folds_digest"] if run.has_cv else None,
-        "made_up": run.data.simulated and not run.data.learned,
+        "made_up": run.data.simulated and not run.data.may_hold_real_labels,
     }
     if "inherited_labels" not in run.config and run.config["sources"] and not run.has_cv:
         return [own, {"data": None, "held_out": None, "made_up": False}]  # format 1: it may have learnt from anything
@@ -86,7 +86,7 @@ def _require_safe(run: Run, use: str, teacher: Run) -> None:
         raise UserError(f"{option} learnt from recovered rows, so this run would too. Add --learn-recovered.")
     for labels in _list_labels_seen(teacher):
         same_split = (labels["data"], labels["held_out"]) == (run.data.train_digest, run.config["folds_digest"])
-        is_pretraining = labels["made_up"] and not run.data.simulated
+        is_pretraining = labels["made_up"] and labels["data"] != run.data.train_digest and not run.data.simulated
         if not (same_split or is_pretraining):
             raise UserError(
                 f"{option} would leak: it, or something that it learnt from, was not trained on the same data with "

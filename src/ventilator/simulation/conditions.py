@@ -87,6 +87,11 @@ def draw_conditions(
     )
 
 
+def draw_templates(breaths: Breaths, chosen: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Among those whose first pressure is scored."""
+    return random.choice(chosen[breaths.u_out[breaths.starts[chosen]] == 0], count)
+
+
 def borrow_conditions(
     breaths: Breaths, chosen: np.ndarray, setting: np.ndarray, random: np.random.Generator
 ) -> Conditions:

@@ -28,6 +28,12 @@ def has_marker(folder: Path) -> bool:
     return (folder / MARKER).exists()
 
 
+def is_listed(path: Path) -> bool:
+    """Whether the marker beside this file says that it was simulated. Real files may have been unpacked over it."""
+    sizes = read_json(path.parent / MARKER).get("bytes", {}) if has_marker(path.parent) else {}
+    return path.name in sizes and sizes[path.name] == path.stat().st_size
+
+
 def has_ids(breath_id: np.ndarray, ids: range) -> bool:
     return int(breath_id.min()) in ids and int(breath_id.max()) in ids
 
@@ -71,10 +77,9 @@ def write_simulated(
 
 def _list_own_files(folder: Path) -> list[Path]:
     """The tables that an earlier simulation wrote here. Any other table is refused."""
-    sizes = read_json(folder / MARKER).get("bytes", {}) if has_marker(folder) else {}
     found = [path for stem in STEMS if (path := find_table(folder, stem))]
     for path in found:
-        if sizes.get(path.name) != path.stat().st_size:
+        if not is_listed(path):
             raise UserError(f"{path} was not simulated, so it is left alone. Choose another --out.")
     return found
 

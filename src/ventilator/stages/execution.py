@@ -8,7 +8,7 @@ from pathlib import Path
 import joblib
 
 from ventilator.errors import UserError
-from ventilator.jobs import local
+from ventilator.jobs import local, slurm
 from ventilator.stages.console import say
 from ventilator.stages.options import Work
 from ventilator.training.devices import choose_device, list_devices
@@ -24,6 +24,7 @@ class Executor:
             raise UserError("--slurm goes with --executor slurm.")
         if not self.is_local and options.workers:
             raise UserError("--workers is for local jobs. Slurm decides that by itself.")
+        self.slurm = {} if self.is_local else slurm.parse_parameters(options.slurm)
         self.options = options
         self.deadline = time.time() + 3600 * (options.max_hours or math.inf)
         # A cluster's login node need not have the device that its jobs will use.
@@ -49,7 +50,4 @@ class Executor:
         if self.is_local:
             crowd = self.device == "cpu" and not self.options.workers
             return local.run_locally(work, self.list_slots(threads), crowd, tick)
-        from ventilator.jobs.slurm import parse_parameters, run_on_slurm
-
-        parameters = parse_parameters(self.options.slurm)
-        return run_on_slurm(work, self.device, threads, parameters, folder.resolve() / ".slurm", tick)
+        return slurm.run_on_slurm(work, self.device, threads, self.slurm, folder.resolve() / ".slurm", tick)

@@ -84,5 +84,5 @@ def _pool(scored: list[tuple[int, dict[str, Any]]]) -> dict[str, float]:
 def _describe_code(run: Run) -> str:
     if list_edits(run):
         return "edited since"
-    is_unknown = any(leaf.kind == "trained" and not leaf.code for leaf in run.list_leaves())
+    is_unknown = any(leaf.is_unrecorded for leaf in run.list_leaves())
     return "not recorded" if is_unknown else "current"

@@ -56,7 +56,7 @@ def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, 
         f"Run {run.name}: preset {run.config['preset']}, {run.settings.backbone}, {run.settings.steps:,} steps a "
         f"model, device {executor.device}, {len(jobs)} of {len(run.jobs)} jobs to do"
     )
-    if not run.code:
+    if run.is_unrecorded:
         say(f"Note: run {run.name} has no record of the code that trained it, so edits to that go unnoticed.")
     for setting in list_ignored_settings(run) if jobs else ():
         say(f"Note: backbone {run.settings.backbone} ignores {to_option(setting)}.")

@@ -29,7 +29,7 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             matrices = group["params"]
             rate = group["lr"]
-            gradients = torch.stack([matrix.grad for matrix in matrices])
+            gradients = torch.stack([torch.zeros_like(each) if each.grad is None else each.grad for each in matrices])
             state = self.state[matrices[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
