@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import PROJECT, TINY, fail, launch, list_runs, read_json, snapshot, succeed, wait_until
+from optuna import create_study
 from tensorboardX.proto.event_pb2 import Event
 
 import ventilator
 from ventilator.jobs import local
 from ventilator.jobs.local import Outcome
+from ventilator.jobs.search_space import SearchSpace
 from ventilator.jobs.trials import Trial
 
 PLUGIN = """
@@ -176,7 +178,17 @@ def test_a_sweep_survives_a_kill_and_leaves_its_best_trial_as_a_config(data, roo
     assert f"{min(scores.values()):.4f}" in succeed(
         "run", "--config", "outputs/s/best.toml", "--fold", 0, "--threads", 1
     )
-    assert "other settings" in fail(*command, "--steps", 9)
+    assert "--steps 60" in fail(*command, "--steps", 9)
+
+
+def test_the_first_trials_cover_each_range():
+    space, study = (
+        SearchSpace({"mixup": {"low": 0, "high": 1}, "steps": {"low": 10, "high": 10**6, "log": True}}),
+        create_study(),
+    )
+    drawn = [space.draw(study, study.trials[number]) for number in [study.ask().number for _ in range(5)]]
+    assert sorted(each["mixup"] for each in drawn) == pytest.approx([0.1, 0.3, 0.5, 0.7, 0.9])
+    assert sorted(len(str(each["steps"])) for each in drawn) == [2, 3, 4, 5, 6]
 
 
 def test_a_poor_trial_is_stopped_early(data, root, monkeypatch):
@@ -262,6 +274,10 @@ def test_python_trains_and_recovers(data, root, capsys):
     assert run.metrics["cv"]["rows"] == len(run.oof())
     with pytest.raises(ventilator.UserError, match=r"^Run base began with --steps 8, not 9"):
         ventilator.run(name="base", steps=9)
+    assert run.score() == run.metrics["cv"]
+    assert ventilator.command("compare", "base", "base", fold=[1])["base"]["first"] == pytest.approx(
+        run.score()["folds"]["1"]["mae"]
+    )
     test = pd.read_csv(data / "test.csv").sample(frac=1, random_state=0)
     found = ventilator.recover(test)
     assert len(found) > 400

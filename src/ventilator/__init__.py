@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ventilator.commands import call, command
+from ventilator.commands import command
 from ventilator.errors import UserError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def load_run(
 
 def run(**options: Any) -> "LoadedRun":
     """Do what `ventilator run` does with these options, and load the run."""
-    result = call("run", (), options)
+    result = command("run", **options)
     return load_run(result["run"], options.get("device", "auto"), plugin=result["plugins"])
 
 

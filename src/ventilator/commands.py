@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,8 @@ from ventilator.settings import to_arguments
 RESULT_FILE = "VENTILATOR_RESULT_FILE"  # the environment variable that tells a stage where to answer
 
 
-def command(stage: str, *arguments: str | Path, **options: Any) -> None:
-    """Do what `ventilator STAGE ARGUMENTS --options` does. Its failures raise UserError."""
-    call(stage, arguments, options)
-
-
-def call(stage: str, arguments: Sequence[str | Path], options: Mapping[str, Any]) -> dict[str, Any]:
+def command(stage: str, *arguments: str | Path, **options: Any) -> dict[str, Any]:
+    """Do what `ventilator STAGE ARGUMENTS --options` does, and return its answer. Its failures raise UserError."""
     words = [sys.executable, "-P", "-m", "ventilator", stage, *map(str, arguments), *to_arguments(options)]
     with tempfile.TemporaryDirectory() as folder:
         result_path = Path(folder) / "result.json"

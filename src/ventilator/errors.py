@@ -1,6 +1,9 @@
 """The errors that users are meant to read."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
+
+PLUGIN_HINT = " Or name its file with --plugin."
 
 
 class UserError(Exception):
@@ -15,8 +18,10 @@ class OutOfTime(Exception):
     """The deadline passed. All progress is saved."""
 
 
-def describe_unknown(kind: str, name: object, choices: Iterable[object]) -> UserError:
-    return UserError(f"Unknown {kind} {name!r}. Choose from: {', '.join(map(str, choices))}.")
+def describe_unknown(kind: str, name: object, choices: Iterable[object], hint: str = "") -> UserError:
+    names = list(map(str, choices))
+    guess = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), names, n=1, cutoff=0.75))
+    return UserError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(names)}.{hint}")
 
 
 def explain_error(error: BaseException) -> str | None:

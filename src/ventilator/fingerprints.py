@@ -70,17 +70,24 @@ def _fingerprint(names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[t
             continue
         seen.add(full_name)
         file, text = sources[module_name]
-        module = _parse(text, module_name)
-        waiting.append(f"{module_name}.{ALWAYS}")
-        if name in module.imports:
-            reached[file].append(f"{name} is {module.imports[name]}")
-            waiting.append(module.imports[name])
-        if name not in module.definitions and name != ALWAYS:
-            waiting += [f"{origin}.{name}" for origin in module.starred]
-        for statement in module.definitions.get(name, ()):
-            reached[file].append(_spell(statement))
-            waiting += _list_uses(statement, module_name, module)
-    return {file: digest_parts(*sorted(parts))[:8] for file, parts in sorted(reached.items())}
+        parts, uses = _read_definition(text, module_name, name)
+        reached[file] += parts
+        waiting += uses
+    return {file: digest_parts(*sorted(parts))[:8] for file, parts in sorted(reached.items()) if parts}
+
+
+@cache
+def _read_definition(text: str, module_name: str, name: str) -> tuple[list[str], list[str]]:
+    """How a module spells what it binds to a name, and the full names that this uses."""
+    module = _parse(text, module_name)
+    statements = module.definitions.get(name, [])
+    parts = [_spell(statement) for statement in statements]
+    uses = [f"{module_name}.{ALWAYS}", *(use for each in statements for use in _list_uses(each, module_name, module))]
+    if name in module.imports:
+        return [*parts, f"{name} is {module.imports[name]}"], [*uses, module.imports[name]]
+    if not statements and name != ALWAYS:
+        uses += [f"{origin}.{name}" for origin in module.starred]
+    return parts, uses
 
 
 @cache

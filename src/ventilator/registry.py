@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ventilator.errors import UserError, describe_unknown
+from ventilator.errors import PLUGIN_HINT, UserError, describe_unknown
 
 Class = TypeVar("Class", bound=type)
 
@@ -44,13 +44,13 @@ HEADS = {
 
 def find_backbone(name: str) -> Entry:
     if name not in BACKBONES:
-        raise describe_unknown("backbone", name, BACKBONES)
+        raise describe_unknown("backbone", name, BACKBONES, PLUGIN_HINT)
     return BACKBONES[name]
 
 
 def find_head(name: str) -> Entry:
     if name not in HEADS:
-        raise describe_unknown("head", name, HEADS)
+        raise describe_unknown("head", name, HEADS, PLUGIN_HINT)
     return HEADS[name]
 
 

@@ -130,7 +130,8 @@ def choose_preset(breath_count: int, has_gpu: bool) -> tuple[str, float]:
 def load_settings(saved: Mapping[str, Any]) -> Settings:
     if unknown := saved.keys() - {setting.name for setting in fields(Settings)}:
         raise UserError(f"This version has no setting {min(unknown)!r}.")
-    return replace(Settings(**saved), features=tuple(saved["features"]))
+    floats = {name: float(value) for name, value in saved.items() if isinstance(getattr(Settings, name), float)}
+    return Settings(**{**saved, **floats, "features": tuple(saved["features"])})
 
 
 def to_arguments(options: Mapping[str, Any]) -> list[str]:

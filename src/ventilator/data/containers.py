@@ -2,12 +2,11 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,52 +60,49 @@ def split_archive(path: Path) -> tuple[Path, str]:
     return on_disk, path.relative_to(on_disk).as_posix()
 
 
-@contextmanager
-def open_table(path: Path) -> Iterator[io.BufferedReader]:
-    """Its first bytes say how it is packed, since its name may not."""
+def open_table(path: Path) -> pa.NativeFile:
+    """Unpacked, by what its first bytes say, since its name may not.
+
+    Never a Python file: Arrow's threads may let go of one while the interpreter exits, which aborts it.
+    """
     on_disk, member = split_archive(path)
     check_size(str(path), on_disk.stat().st_size, MAX_BYTES, "bytes")
-    with ExitStack() as stack:
-        file: Any = stack.enter_context(on_disk.open("rb"))
-        while file.peek(8).startswith(ZIP):
-            archive = stack.enter_context(zipfile.ZipFile(file))
-            entries = [entry for entry in _list_entries(archive) if member in ("", entry.filename)]
-            if len(entries) != 1:
-                raise UserError(
-                    f"{path} must hold one file, but holds {_list([e.filename for e in entries]) or 'none'}."
-                )
-            check_size(str(path), entries[0].file_size, MAX_BYTES, "bytes")
-            file = stack.enter_context(io.BufferedReader(archive.open(entries[0])))  # type: ignore[type-var]
-            if not member:
-                break
-            member = ""
-        for magic, decompress in DECOMPRESSORS.items():
-            if file.peek(8).startswith(magic):
-                file = stack.enter_context(io.BufferedReader(_Limited(stack.enter_context(decompress(file)), path)))
-        yield file
+    file = pa.OSFile(str(on_disk))
+    if member:
+        file = _unzip(file, member, path)
+    if file.read_at(4, 0) == ZIP:
+        return _unzip(file, "", path)
+    for magic, decompress in DECOMPRESSORS.items():
+        if file.read_at(len(magic), 0) == magic:
+            file.seek(0)
+            with file, decompress(file) as stream:
+                return load_stream(stream, path)
+    file.seek(0)
+    return file
+
+
+def _unzip(file: pa.NativeFile, member: str, path: Path) -> pa.NativeFile:
+    with file, zipfile.ZipFile(file) as archive:
+        entries = [entry for entry in _list_entries(archive) if member in ("", entry.filename)]
+        if len(entries) != 1:
+            raise UserError(f"{path} must hold one file, but holds {_list([e.filename for e in entries]) or 'none'}.")
+        check_size(str(path), entries[0].file_size, MAX_BYTES, "bytes")
+        with archive.open(entries[0]) as stream:
+            return load_stream(stream, path)
+
+
+def load_stream(stream: Any, path: Path) -> pa.NativeFile:
+    """A compressed stream does not say its size, so that is checked as it is read."""
+    content = pa.BufferOutputStream()
+    while block := stream.read(2**24):
+        content.write(block)
+        check_size(str(path), content.tell(), MAX_BYTES, "bytes")
+    return pa.BufferReader(content.getvalue())
 
 
 def check_size(source: str, size: int, limit: int, unit: str) -> None:
     if size > limit:
         raise UserError(f"{source} holds {size:,} {unit} or more; the limit is {limit:,}.")
-
-
-class _Limited(io.RawIOBase):
-    """A compressed stream does not say its size, so that is checked as it is read."""
-
-    def __init__(self, stream: Any, path: Path) -> None:
-        self.stream = stream
-        self.path = path
-        self.size = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = int(self.stream.readinto(buffer))
-        self.size += count
-        check_size(str(self.path), self.size, MAX_BYTES, "bytes")
-        return count
 
 
 def _list_entries(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ventilator.data.breaths import USUAL_DT, Breaths
 from ventilator.data.phase import compute_tail, find_phase
-from ventilator.errors import UserError, describe_unknown
+from ventilator.errors import PLUGIN_HINT, UserError, describe_unknown
 
 CHUNK = 1000  # breaths, or 7 MB of features
 PACE_STEPS = 24  # every real breath has this many
@@ -166,7 +166,7 @@ def roughness(w: Window) -> list[np.ndarray]:
 
 def find_feature(name: str) -> Feature:
     if name not in FEATURES:
-        raise describe_unknown("feature", name, FEATURES)
+        raise describe_unknown("feature", name, FEATURES, PLUGIN_HINT)
     return FEATURES[name]
 
 

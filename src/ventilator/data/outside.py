@@ -15,7 +15,7 @@ def read_outside_predictions(path: Path, breaths: Breaths, described: str) -> np
     column = "predicted" if "predicted" in table.columns else "pressure"  # in an export, `pressure` is the label
     for name in ("id", column):
         if name not in table.columns:
-            raise UserError(f"{path}: column {name} is missing.")
+            raise UserError(f"{path}: column {name} is missing. Expected id, and pressure or predicted.")
     ids = table.get_integers("id")
     table.require_unique("id")
     order = np.argsort(breaths.id, kind="stable")

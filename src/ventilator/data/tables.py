@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from ventilator.data.containers import ZIP_ERRORS, check_size, open_table
+from ventilator.data.containers import ZIP_ERRORS, check_size, load_stream, open_table
 from ventilator.errors import UserError
 from ventilator.files import write_atomically
 
@@ -64,7 +64,7 @@ class Table:
 def read_table(path: Path, names: Sequence[str]) -> Table:
     try:
         with open_table(path) as file:
-            start = file.peek(8)[:8]
+            start = file.read(8)
             if start.startswith(b"PAR1"):
                 parquet = pyarrow.parquet.ParquetFile(file)
                 check_size(str(path), parquet.metadata.num_rows, MAX_ROWS, "rows")
@@ -72,7 +72,7 @@ def read_table(path: Path, names: Sequence[str]) -> Table:
             if start.startswith(b"ARROW1"):
                 feather = pa.ipc.open_file(file)
                 return _read_arrow(str(path), feather.schema, lambda kept: feather.read_all().select(kept), names)
-        return _read_csv(path, names)
+            return _read_csv(file, path, names)
     except (pa.ArrowException, csv.Error, OSError, UnicodeError, json.JSONDecodeError, *ZIP_ERRORS) as error:
         if isinstance(error, MemoryError) or getattr(error, "filename", None):
             raise
@@ -158,10 +158,10 @@ def _clean_name(cell: str) -> str:
     return cell.strip().lower().replace(" ", "_")
 
 
-def _find_header(path: Path, names: Sequence[str]) -> tuple[int, list[str], str]:
+def _find_header(file: pa.NativeFile, path: Path, names: Sequence[str]) -> tuple[int, list[str], str]:
     """The line that names most of the wanted columns: its number, its cells and its separator."""
-    with open_table(path) as file:
-        text = io.StringIO(file.read(2**16).decode("utf-8-sig", errors="replace"), newline=None)
+    file.seek(0)
+    text = io.StringIO(file.read(2**16).decode("utf-8-sig", errors="replace"), newline=None)
     lines = [line.rstrip("\n") for line in itertools.islice(text, HEADER_SEARCH_LINES)]
     wanted = {name.lower() for name in names}
     best_count, best = 0, None
@@ -183,8 +183,8 @@ def _find_header(path: Path, names: Sequence[str]) -> tuple[int, list[str], str]
     return best
 
 
-def _read_csv(path: Path, names: Sequence[str]) -> Table:
-    number, header, separator = _find_header(path, names)
+def _read_csv(file: pa.NativeFile, path: Path, names: Sequence[str]) -> Table:
+    number, header, separator = _find_header(file, path, names)
     positions = match_columns(str(path), header, names)
     kept = [str(position) for position in positions.values()]
     decimal = "." if separator == "," else ","
@@ -193,17 +193,17 @@ def _read_csv(path: Path, names: Sequence[str]) -> Table:
         return "error" if row.text.strip(f' \t"{separator}') else "skip"
 
     def parse(cell_type: pa.DataType, careful: bool) -> dict[str, pa.ChunkedArray]:
-        with open_table(path) as file:
-            cells = pyarrow.csv.read_csv(
-                codecs.EncodedFile(file, "utf-8", errors="replace") if careful else file,
-                pyarrow.csv.ReadOptions(
-                    skip_rows=number + 1,
-                    column_names=[str(i) for i in range(len(header))],
-                    use_threads=not careful,  # only a single thread knows the line number of a ragged row
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_if_blank if careful else None),
-                pyarrow.csv.ConvertOptions(include_columns=kept, column_types=dict.fromkeys(kept, cell_type)),
-            )
+        stream = file.get_stream(0, file.size())  # its own, since a parse that failed may still be reading ahead
+        cells = pyarrow.csv.read_csv(
+            load_stream(codecs.EncodedFile(stream, "utf-8", errors="replace"), path) if careful else stream,
+            pyarrow.csv.ReadOptions(
+                skip_rows=number + 1,
+                column_names=[str(i) for i in range(len(header))],
+                use_threads=not careful,  # only a single thread knows the line number of a ragged row
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip_if_blank if careful else None),
+            pyarrow.csv.ConvertOptions(include_columns=kept, column_types=dict.fromkeys(kept, cell_type)),
+        )
         return dict(zip(positions, cells.columns, strict=True))
 
     try:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,7 @@ from ventilator.settings import Settings, resolve_settings
 
 FEATURE_EDITS = ("add_features", "drop_features")
 FIXED = ("folds", "fold_seed", "all_data", "threads")  # trials must be scored on the same breaths, side by side
+SPREAD_TRIALS = 5  # the first cover each setting evenly; then the sampler follows the scores
 SIGNIFICANT_DIGITS = 3  # of a drawn number, so that it can be typed
 
 
@@ -56,6 +58,8 @@ class SearchSpace:
         """The sampler's choice. Among lists alone it may repeat itself, and then an untried combination stands in."""
         distributions = self.get_distributions()
         drawn = {name: study.sampler.sample_independent(study, trial, name, d) for name, d in distributions.items()}
+        if trial.number < SPREAD_TRIALS:
+            drawn = {name: _spread(name, each, trial.number) for name, each in distributions.items()}
         tried = [other.params for other in study.trials]
         if drawn not in tried or self.count_combinations() == math.inf:
             return drawn
@@ -95,6 +99,17 @@ def _make_distribution(name: str, choices: Any) -> optuna.distributions.BaseDist
     if type(getattr(Settings, name, None)) is float:
         return optuna.distributions.FloatDistribution(**choices)
     raise ValueError("only numbers have a range. Give a list.")
+
+
+def _spread(name: str, distribution: Any, number: int) -> Any:
+    """A Latin hypercube: each of the first trials has its own fifth of each range."""
+    place = random.Random(name).sample(range(SPREAD_TRIALS), SPREAD_TRIALS)[number]
+    if isinstance(distribution, optuna.distributions.CategoricalDistribution):
+        return place % len(distribution.choices)
+    low, high, step = distribution.low, distribution.high, distribution.step
+    share = (place + 0.5) / SPREAD_TRIALS
+    value = low * (high / low) ** share if distribution.log else low + share * (high - low)
+    return low + step * round((value - low) / step) if step else float(value)
 
 
 def _is_like(value: Any, example: Any) -> bool:

@@ -25,9 +25,9 @@ from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import SWEEP, Run, list_runs
 from ventilator.runs.planning import Request, draft_run
 from ventilator.runs.workspace import Workspace
+from ventilator.settings import to_option
 from ventilator.training.loop import HISTORY_POINTS, History
 
-RANDOM_TRIALS = 5  # before the sampler follows the scores
 UNPRUNED_TRIALS = 3
 # A high rate looks bad until it has fallen. So nothing is stopped before halfway, and then only the worst third.
 PRUNING_START = HISTORY_POINTS // 2
@@ -62,16 +62,20 @@ class Search:
         """Start the sweep, or make sure that it is carried on as it began."""
         began = {
             "data": [data.record.train_digest, data.record.test_digest],
-            "preset": self.base.preset,
-            "settings": self.base.overrides,
-            "folds": [self.folds, self.base.fold_file and str(self.base.fold_file)],
-            "search": self.space.table,
+            "--preset": self.base.preset,
+            **{to_option(name): value for name, value in self.base.overrides.items()},
+            "--fold": self.folds,
+            "--fold-file": self.base.fold_file and str(self.base.fold_file),
+            "[search]": self.space.table,
         }
         with lock_folder(self.folder):
             if (self.folder / SWEEP).exists():
                 then, now = read_json(self.folder / SWEEP), json.loads(json.dumps(began))
-                if changed := [name for name in now if then[name] != now[name]]:
-                    raise UserError(f"Sweep {self.folder.name} began with other {changed[0]}. Choose another --name.")
+                if changed := [name for name in then | now if then.get(name) != now.get(name)]:
+                    earlier = "; ".join(f"{name} {then.get(name, 'left out')}" for name in changed)
+                    raise UserError(
+                        f"Sweep {self.folder.name} began with {earlier}. Repeat that, or choose another --name."
+                    )
             elif any(self.folder.glob("[!.]*")):
                 raise UserError(f"{self.folder} holds a run or other files. Choose another --name.")
             write_json(self.folder / SWEEP, began)
@@ -93,7 +97,7 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with lock_folder(self.folder), warnings.catch_warnings(action="ignore"):
             storage = optuna.storages.JournalStorage(_Journal(self.folder / "journal.json"))
-            sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+            sampler = optuna.samplers.TPESampler(n_startup_trials=2, seed=seed)
             pruner = optuna.pruners.PercentilePruner(KEPT_PERCENT, UNPRUNED_TRIALS, PRUNING_START)
             if storage.get_all_studies():
                 yield optuna.load_study(study_name="sweep", storage=storage, sampler=sampler, pruner=pruner), storage

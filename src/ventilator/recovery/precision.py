@@ -47,6 +47,8 @@ def undo_rounding(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def count_digits(u_in: np.ndarray) -> int:
     """The significant digits of the typical value, in (breaths, steps)."""
+    if (u_in.astype(np.float16) == u_in).all():
+        return np.finfo(np.float16).precision
     is_free = (u_in > 0) & (u_in < VALVE_OPEN)
     digits = np.log10(u_in[is_free] / undo_rounding(u_in)[1][is_free] / 2)
     return int(np.median(digits) + 1) if len(digits) else 0

@@ -102,6 +102,8 @@ class Run:
         self.name = folder.name
         self.submission_path = folder / "submission.csv"
         self.metrics_path = folder / "metrics.json"
+        if config is None and (folder / SWEEP).exists():
+            raise UserError(f"{folder} is a sweep. Make a run of its best trial: run --config {folder / 'best.toml'}")
         if config is None and not is_run(folder):
             others = ", ".join(path.name for path in list_runs(folder.parent)) or "none"
             raise UserError(f"There is no run in {folder}. Runs beside it: {others}.")
@@ -117,7 +119,7 @@ class Run:
                 self.kind = "imported"
             else:
                 self._settings = load_settings(format1.upgrade_settings(self.config["settings"]))
-        except (UserError, KeyError, TypeError) as error:
+        except (UserError, KeyError, TypeError, ValueError) as error:
             reason = error if isinstance(error, UserError) else f"It is damaged ({error!r})."
             raise UserError(f"Cannot use {folder / CONFIG}. {reason} Upgrade ventilator, or restore it.") from None
 
@@ -186,6 +188,10 @@ class Run:
         if self.kind == "blend":
             return all(member.run.has_cv for member in self.members)
         return bool(self.config["imported"]["oof"]) if self.kind == "imported" else not self.settings.all_data
+
+    def refer(self) -> str:
+        """The options that a command needs to train it further."""
+        return shlex.join(to_arguments({"name": self.name, "plugin": self.config.get("plugins") or None}))
 
     def describe(self) -> str:
         """For a trained run, options that can be pasted into a command."""

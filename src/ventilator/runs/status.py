@@ -20,7 +20,7 @@ def require_receipts(run: Run) -> dict[str, Record]:
     receipts = {job.label: job.read_receipt() for job in run.jobs}
     if missing := [label for label, receipt in receipts.items() if not receipt]:
         stage = "train" if run.kind == "trained" else "ensemble"
-        raise UserError(f"Run {run.name} has not finished {', '.join(missing)}. Run `{stage} --name {run.name}`.")
+        raise UserError(f"Run {run.name} has not finished {', '.join(missing)}. Run `{stage} {run.refer()}`.")
     return {label: receipt for label, receipt in receipts.items() if receipt}
 
 

@@ -1,7 +1,10 @@
 """`ventilator compare`."""
 
+from dataclasses import asdict
+
 import numpy as np
 
+from ventilator.commands import answer
 from ventilator.errors import UserError
 from ventilator.pipeline.held_out import load_contender
 from ventilator.pipeline.score import group_by_lung
@@ -22,13 +25,16 @@ def main(options: Compare) -> None:
     data = workspace.open_data_of(runs[0], options.input)
     first, *others = (load_contender(run, data, options.recover) for run in runs)
     shared = ~np.isnan(np.sum([contender.errors for contender in (first, *others)], axis=0))
+    if options.fold:
+        shared &= np.isin(first.folds, options.fold)
     rows = np.bincount(data.train.find_owners(data.train.scored_rows), minlength=len(data.train)) * shared
     if not rows.any():
         raise UserError("These runs have no finished fold in common. Train the same --fold of each.")
     if not shared.all():
-        say(f"On {format_folds(np.unique(first.folds[shared]).tolist())} alone: not every run has finished the others.")
+        say(f"On {format_folds(np.unique(first.folds[shared]).tolist())} alone.")
 
     differences = [judge(first, other, rows, RISK / len(others)) for other in others]
+    answer(**{name: asdict(each) for name, each in zip(options.runs[1:], differences, strict=True)})
     if len(others) == 1:
         lungs = {lung: rows * own for lung, own in group_by_lung(data.train).items() if (rows * own).any()}
         lines = {"all": differences[0]} | {lung: judge(first, others[0], own) for lung, own in lungs.items()}

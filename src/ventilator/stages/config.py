@@ -54,7 +54,7 @@ def _read_options(path: Path) -> dict[str, Any]:
     options.pop("search", None)
     for name, value in options.items():
         if name not in (known := _list_names(Pipeline, Sweep)):
-            raise describe_unknown(f"option in {path}:", name, known)
+            raise describe_unknown(f"option in {path}:", name, [*known, "search"])
         if isinstance(value, dict):
             raise UserError(f"{path}: {name} must be a value or a list, as {to_option(name)} takes. See `sweep`.")
         if name in PATHS:

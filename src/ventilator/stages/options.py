@@ -184,6 +184,8 @@ class Compare(Root):
     """Two or more. Each is compared with the first."""
     input: Path | None = None
     """The folder with the runs' data, if they have moved."""
+    fold: tuple[int, ...] = ()
+    """Only these folds, as to leave out those that a sweep chose on."""
     recover: bool = True
     """Without it: compare the networks alone."""
 

@@ -42,4 +42,4 @@ def _say_so_far(run: Run, data: Dataset) -> None:
     held_out = load_held_out(run, data)
     say(f"MAE on {format_folds(held_out.finished)}: {describe_score(held_out.errors.summarise())}")
     say_notes(run)
-    say(f"Other folds are still to train. Carry on with: run --name {run.name}")
+    say(f"Other folds are still to train. Carry on with: run {run.refer()}")

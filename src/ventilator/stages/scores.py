@@ -45,9 +45,8 @@ def say_results(run: Run, data: Dataset) -> None:
             cause = explain_shortfall(data.test_file.path, data.test)
             say(f"Warning: that is far short, so the submission will score much worse than it could. {cause}")
         elif cv and cv_share < FAR_SHORT * test_share:
-            say(
-                f"Note: far less of the training file is recovered. {explain_shortfall(data.train_file.path, data.train)}"
-            )
+            cause = explain_shortfall(data.train_file.path, data.train)
+            say(f"Note: far less of the training file is recovered. {cause}")
         elif not test_share:
             say("Note: these data do not follow the rig's controller and pressure grid, so nothing is recovered.")
     say_notes(run)

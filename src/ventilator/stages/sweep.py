@@ -7,6 +7,7 @@ from dataclasses import replace
 import tomli_w
 from optuna.trial import FrozenTrial, TrialState
 
+from ventilator.commands import answer
 from ventilator.errors import UserError, describe_unknown
 from ventilator.files import write_bytes
 from ventilator.jobs.search_space import SearchSpace
@@ -96,7 +97,10 @@ def _conclude(search: Search) -> None:
     best = Run(search.locate_trial(ranked[0].number))
     recipe = {"input": best.data.input} | {name: v for name, v in best.list_options().items() if v is not None}
     recipe.pop("threads", None)
+    if "lung_share" not in best.config["request"]["overrides"]:  # it followed from the steps, which may be raised
+        recipe.pop("lung_share", None)
     write_bytes(search.folder / "best.toml", tomli_w.dumps(recipe).encode())
+    answer(trials=[{"trial": t.number, "mae": _get_score(t), **values[t.number]} for t in ranked])
     where = format_folds(search.folds) if search.folds else "all folds"
     say(f"The best score flatters, since it was chosen on the breaths that it is measured on ({where}).")
     say(f"Confirm it with other folds or seeds: run --config {search.folder / 'best.toml'} --name NAME")

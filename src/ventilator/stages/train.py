@@ -9,9 +9,9 @@ from ventilator.jobs.rehearsal import estimate_job_seconds, list_ignored_setting
 from ventilator.jobs.schedule import end_forcing, schedule_jobs
 from ventilator.jobs.worker import Task
 from ventilator.plugins import Plugin
-from ventilator.runs.code import list_predicting_edits
+from ventilator.runs.code import list_edits, list_predicting_edits
 from ventilator.runs.dataset import Dataset
-from ventilator.runs.folder import Job, Run, is_run
+from ventilator.runs.folder import Job, Run, find_enclosing_run, is_run
 from ventilator.runs.planning import draft_run, name_run, plan_run, spell_out
 from ventilator.runs.workspace import Workspace
 from ventilator.settings import to_option
@@ -58,6 +58,9 @@ def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, 
     )
     if run.is_unrecorded:
         say(f"Note: run {run.name} has no record of the code that trained it, so edits to that go unnoticed.")
+    original = options.config and find_enclosing_run(options.config.resolve())
+    if original and (edits := list_edits(Run(original))):
+        say(f"Note: {', '.join(edits)} changed since run {original.name}, so this will not reproduce it.")
     for setting in list_ignored_settings(run) if jobs else ():
         say(f"Note: backbone {run.settings.backbone} ignores {to_option(setting)}.")
     return run, data, not jobs or do_jobs(jobs, data, workspace, request.plugins, executor)
