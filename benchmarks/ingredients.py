@@ -11,11 +11,10 @@ from ventilator.data.grid import snap_to_grid
 
 BASE = replace(PLAIN, steps=1500)
 SEEDS = (0, 1, 2)  # seed K holds out fold K, so that no one set of breaths decides
-OVERLAPPING = ("lung", "clock", "volume", "roughness")
 
 
-def omit_features(*names: str) -> dict[str, tuple[str, ...]]:
-    return {"features": tuple(name for name in BASE.features if name not in names)}
+def omit_feature(omitted: str) -> dict[str, tuple[str, ...]]:
+    return {"features": tuple(name for name in BASE.features if name != omitted)}
 
 
 CHANGES = {
@@ -25,8 +24,7 @@ CHANGES = {
     "No target pull": {"target_pull": False},
     "Mixup 0.4": {"mixup": 0.4},
     "Only the `starter` features": {"features": ("starter",)},
-    **{f"No `{name}`": omit_features(name) for name in BASE.features[1:]},
-    "None of " + ", ".join(f"`{name}`" for name in OVERLAPPING): omit_features(*OVERLAPPING),
+    **{f"No `{name}`": omit_feature(name) for name in BASE.features[1:]},
 }
 
 

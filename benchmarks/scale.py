@@ -21,7 +21,6 @@ from training_speed import compare_training
 
 from ventilator.data.containers import MAX_BYTES
 from ventilator.registry import BACKBONES
-from ventilator.simulation.folders import MARKER
 
 SIZES = {"small": (1000, 1000), "full": (75_450, 50_300), "tenfold": (754_500, 503_000)}  # training and test breaths
 GROUPBY = """
@@ -84,7 +83,6 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
         record(label, [measure(folder, ["-c", code]) for _ in range(tries)])
 
     stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
-    (folder / "data" / MARKER).unlink()  # or `submit` would refuse before it checks anything
     record(FEATURES, [measure_features(folder) for _ in range(TRIES)])
     stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
     stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
@@ -92,7 +90,8 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     stage(START, "train --name tiny", tries=TRIES)
     stage("`ensemble`", "ensemble --name tiny")
     stage("`report`", "report --name tiny")
-    stage("`submit --dry-run`", "submit --name tiny --dry-run")
+    stage("`export`", "export --name tiny --out rows.csv")
+    stage("`import`", "import --input data --name imported --test outputs/tiny/submission.csv --oof rows.csv")
     if size == "tenfold":
         return costs
 
@@ -107,6 +106,10 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
         stage(f"`run`, {name}", f"run {SHORT} --folds 2 --name {name} {options}")
         stage(f"`predict`, {name}", f"predict --name {name} --test data/test.csv --out predicted.csv")
         script(f"Python `predict`, {name}", PYTHON_INTERFACE.format(name))
+    stage(
+        "`simulate --like`",
+        "simulate --like recovery --out like --train-breaths {} --test-breaths {}".format(*SIZES[size]),
+    )
     stage("`ensemble`, a blend of two", "ensemble bilstm hybrid --name blend")
     stage("`compare`", "compare bilstm hybrid")
     stage("`runs`", "runs")
