@@ -11,7 +11,7 @@ from common import find_real_data, print_row
 from trials import PLAIN, PLAIN_OPTIONS, count_steps, run_trial
 
 from ventilator.settings import FULL_SIZE, PRESETS
-from ventilator.simulation.folders import write_simulated
+from ventilator.simulation.marked_files import write_simulated
 
 WIDTHS = (48, 64, 96, 128)
 BUDGETS = (20, 60, 180)  # CPU seconds

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from ventilator.data.breaths import Breaths, read_breaths
 from ventilator.models.network import Network
 from ventilator.settings import Settings, resolve_settings
-from ventilator.simulation.folders import write_simulated
+from ventilator.simulation.marked_files import write_simulated
 from ventilator.training.devices import choose_device, prepare_cpu
 from ventilator.training.loop import fit_scaling, run_steps
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import TINY, succeed, unmark
 from hypothesis import settings
 
-from ventilator.simulation.folders import write_simulated
+from ventilator.simulation.marked_files import write_simulated
 from ventilator.training.devices import prepare_cpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ventilator.data.breaths import Breaths
 from ventilator.simulation.conditions import STEPS
-from ventilator.simulation.folders import HAND_MADE_IDS, MARKER
+from ventilator.simulation.marked_files import HAND_MADE_IDS, MARKER
 from ventilator.simulation.rough_lung import simulate_breaths
 from ventilator.stages.cli import main
 

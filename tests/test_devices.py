@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ventilator.errors import UserError
-from ventilator.models.gaps import GapFiller, Recovered
+from ventilator.models.gaps import GapFiller, Hints
 from ventilator.models.lung import CONTEXT_COLUMNS, Lung
 from ventilator.models.network import Network
 from ventilator.registry import BACKBONES, HEADS
@@ -32,7 +32,7 @@ def test_no_tensor_is_left_on_the_cpu(part):
     model = Lung() if part == "lung" else (GapFiller if part == "filler" else Network)(CONTEXT_COLUMNS + 2, settings)
     if part == "filler":
         clues = (torch.zeros(shape, device="meta") for shape in ((8, 32), (8, 3), (8, 32, 3)))
-        examples = Examples(**vars(examples) | {"recovered": Recovered(*clues)})
+        examples = Examples(**vars(examples) | {"recovered": Hints(*clues)})
     batch = examples.make_batch(examples.pool, augment=True, mixup=0.5)
     settings = Settings(extra_targets=0) if part == "lung" else settings
     compute_loss(model.head_rule, model.to("meta")(*batch.inputs), batch, settings)[0].backward()

@@ -97,7 +97,7 @@ def test_a_fingerprint_follows_every_kind_of_import(line):
 def test_force_discards_nothing_under_code_that_cannot_run(fork):
     before = snapshot(fork.root / "outputs/base")
     fork(1, "train", "--name", "base", "--force", "--executor", "slurm", "--slurm", "time=10:00:00")
-    fork.edit("pipeline/fold.py", "unrecovered + EASY_WEIGHT", "unrecovered + EASY_WIEGHT")
+    fork.edit("pipeline/recipe.py", "unrecovered + EASY_WEIGHT", "unrecovered + EASY_WIEGHT")
     assert fork.launch("train", "--name", "base", "--force").wait() == 1
     assert snapshot(fork.root / "outputs/base") == before
 

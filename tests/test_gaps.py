@@ -1,6 +1,6 @@
 import torch
 
-from ventilator.models.gaps import Recovered, pin_down
+from ventilator.models.gaps import Hints, pin_down
 from ventilator.training.examples import move_gaps
 
 NAN = torch.nan
@@ -21,7 +21,7 @@ def test_moving_gaps_on_a_worked_case(monkeypatch):
     labels = torch.arange(1.0, 7).repeat(5, 1)
     pressure = labels.clone()
     pressure[0, :3] = NAN
-    recovered = Recovered(pressure, torch.ones(5, 3), torch.ones(5, 6, 3))
+    recovered = Hints(pressure, torch.ones(5, 3), torch.ones(5, 6, 3))
     # Breath 0 has its start revealed, 1 and 2 borrow its gap, 3 loses its end and 4 everything.
     cut, blank, reveal, place = [1, 1, 1, 0, 1], [1, 1, 1, 1, 0], [0, 1, 1, 1, 1], [0.3, 0, 0, 0.55, 0]
     monkeypatch.setattr(torch, "rand", lambda *_, device: torch.tensor([cut, blank, reveal, place])[..., None])

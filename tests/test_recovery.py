@@ -17,7 +17,7 @@ from ventilator.recovery.clues import BOUND, GAP_MEAN, SIDE
 from ventilator.recovery.precision import undo_rounding
 from ventilator.recovery.recover import RECOVERY_STEPS, Guess, recover_pressures
 from ventilator.recovery.search import solve_levels
-from ventilator.simulation.folders import write_simulated
+from ventilator.simulation.marked_files import write_simulated
 
 SEEDS = st.integers(0, 10**6)
 solve = numba.njit(solve_levels.py_func)

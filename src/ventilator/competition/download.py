@@ -9,7 +9,7 @@ from ventilator.competition.client import connect
 from ventilator.data.containers import ZIP_ERRORS, find_table
 from ventilator.errors import UserError
 from ventilator.files import lock_folder
-from ventilator.simulation.folders import has_marker
+from ventilator.simulation.marked_files import has_marker
 
 FILES = ("sample_submission.csv", "test.csv", "train.csv")
 

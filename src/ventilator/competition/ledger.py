@@ -8,7 +8,7 @@ from ventilator.runs.folder import LEDGER, Run
 
 
 @dataclass(frozen=True)
-class Entry:
+class Attempt:
     digest: str  # of submission.csv
     date: str
     cv_mae: float | None
@@ -19,15 +19,15 @@ class Entry:
     error: str = ""
 
 
-def read_ledger(folder: Path) -> list[Entry]:
-    return [Entry(**entry) for entry in read_json(folder / LEDGER)] if (folder / LEDGER).exists() else []
+def read_ledger(folder: Path) -> list[Attempt]:
+    return [Attempt(**entry) for entry in read_json(folder / LEDGER)] if (folder / LEDGER).exists() else []
 
 
-def write_ledger(folder: Path, entries: list[Entry]) -> None:
+def write_ledger(folder: Path, entries: list[Attempt]) -> None:
     write_json(folder / LEDGER, [asdict(entry) for entry in entries])
 
 
-def record(folder: Path, entry: Entry) -> Entry:
+def record(folder: Path, entry: Attempt) -> Attempt:
     """Add the entry, in place of its own earlier states."""
     others = [old for old in read_ledger(folder) if (old.digest, old.date) != (entry.digest, entry.date)]
     write_ledger(folder, [*others, entry])

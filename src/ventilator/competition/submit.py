@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ventilator.competition.client import Refusal, connect
-from ventilator.competition.ledger import Entry, read_ledger, record, write_ledger
+from ventilator.competition.ledger import Attempt, read_ledger, record, write_ledger
 from ventilator.data.tables import read_table
 from ventilator.errors import UserError
 from ventilator.runs.dataset import Dataset, require_same_ids
@@ -19,7 +19,7 @@ FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 15.0
 MAX_FAILED_POLLS = 3
 
 
-def check_submission(run: Run, data: Dataset) -> Entry:
+def check_submission(run: Run, data: Dataset) -> Attempt:
     """Everything that can be checked without Kaggle. Returns the entry that sending it would start from."""
     if run.data.simulated or data.record.simulated:
         raise UserError(
@@ -31,24 +31,24 @@ def check_submission(run: Run, data: Dataset) -> Entry:
     require_same_ids(table.get_integers("id"), table.source, data.test.id, str(data.test_file.path))
     data.require_sample_ids()
     digest, cv = metrics["files"][run.submission_path.name], metrics["cv"]
-    return Entry(digest, datetime.now(UTC).isoformat(), cv and cv["mae"])
+    return Attempt(digest, datetime.now(UTC).isoformat(), cv and cv["mae"])
 
 
-def find_earlier(run: Run, digest: str) -> Entry | None:
+def find_earlier(run: Run, digest: str) -> Attempt | None:
     """The latest attempt to send these bytes, by any run in the same outputs folder."""
     entries = [entry for folder in list_runs(run.folder.parent) for entry in read_ledger(folder)]
     same = [entry for entry in entries if entry.digest == digest]
     return max(same, key=lambda entry: (entry.date, entry.state == "complete"), default=None)
 
 
-def trace_lost(earlier: Entry, timeout: float) -> Entry | None:
+def trace_lost(earlier: Attempt, timeout: float) -> Attempt | None:
     """Ask Kaggle whether an attempt that broke off arrived after all."""
     with connect(timeout) as client:
         ref = client.find_submission(earlier.digest)
     return replace(earlier, ref=ref, state="pending") if ref else None
 
 
-def send(run: Run, entry: Entry, message: str, timeout: float) -> Entry:
+def send(run: Run, entry: Attempt, message: str, timeout: float) -> Attempt:
     """Never retried: a repeat would spend the daily quota."""
     before = read_ledger(run.folder)
     try:
@@ -68,7 +68,7 @@ def send(run: Run, entry: Entry, message: str, timeout: float) -> Entry:
     return record(run.folder, replace(entry, ref=ref, state="pending"))
 
 
-def wait_for_score(run: Run, entry: Entry, seconds: float, timeout: float) -> Entry:
+def wait_for_score(run: Run, entry: Attempt, seconds: float, timeout: float) -> Attempt:
     deadline, pause, failures = time.monotonic() + seconds, FIRST_POLL_SECONDS, 0
     while entry.state == "pending" and entry.ref:
         try:

@@ -21,8 +21,9 @@ def measure_scale(breaths: Breaths) -> dict[str, list[float]]:
 def explain_other_scale(scale: dict[str, list[float]], breaths: Breaths) -> str | None:
     if (usual := scale.get("tails")) and len(tails := _list_tails(breaths)):
         low, typical, high = np.interp([0.1, 0.5, 0.9], SHARES, usual)
-        if high - low < TAIL_TOLERANCE * typical < abs(np.median(tails) - typical):
-            return f"breaths end at {np.median(tails):.3g}, and there at {typical:.3g}"
+        if high - low < TAIL_TOLERANCE * typical:  # a fixed tail settles it either way
+            is_same = abs(np.median(tails) - typical) <= TAIL_TOLERANCE * typical
+            return None if is_same else f"breaths end at {np.median(tails):.3g}, and there at {typical:.3g}"
     if usual := scale.get("peaks"):
         peaks = _list_peaks(breaths)
         # At most this share of training breaths stays as low as all of these do.

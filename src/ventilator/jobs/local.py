@@ -16,7 +16,7 @@ from ventilator.errors import OutOfTime, explain_error
 
 POLL_SECONDS = 0.5
 
-Work = Callable[[str], None]  # takes a device
+Errand = Callable[[str], None]  # takes a device
 Tick = Callable[[], object]
 
 
@@ -26,7 +26,7 @@ class Outcome:
     failure: str | None = None
 
 
-def attempt(task: Work, device: str) -> Outcome:
+def attempt(task: Errand, device: str) -> Outcome:
     try:
         task(device)
     except OutOfTime:
@@ -36,7 +36,7 @@ def attempt(task: Work, device: str) -> Outcome:
     return Outcome()
 
 
-def run_locally(tasks: Sequence[Work], slots: Sequence[str], crowd: bool, tick: Tick) -> list[Outcome]:
+def run_locally(tasks: Sequence[Errand], slots: Sequence[str], crowd: bool, tick: Tick) -> list[Outcome]:
     """A process per task, one at a time on each slot's device.
 
     With `crowd`, tasks too few to fill a last round join the round before it, so that no core idles:
@@ -85,7 +85,7 @@ def _collect(receiver: Any, process: BaseProcess) -> Outcome:
             process.join()
 
 
-def _work(task: Work, device: str, sender: Connection) -> None:
+def _work(task: Errand, device: str, sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     sender.send(attempt(task, device))

@@ -12,4 +12,4 @@ from ventilator.jobs.worker import load_all_code
 
 load_all_code()
 numba.njit(lambda: 0)()  # sets up the compiler, which even cached code needs
-fingerprint("ventilator.pipeline.inference.Predictor", "ventilator.pipeline.fold.train_network")  # parses the source
+fingerprint("ventilator.pipeline.inference.Predictor", "ventilator.pipeline.recipe.train_network")  # parses the source

@@ -11,8 +11,8 @@ import torch
 
 from ventilator.errors import OutOfTime
 from ventilator.models.witness import make_witness_inputs
-from ventilator.pipeline.fold import train_filler, train_network
 from ventilator.pipeline.lung_training import train_plain_lung
+from ventilator.pipeline.recipe import train_filler, train_network
 from ventilator.pipeline.split import Fold
 from ventilator.registry import find_backbone
 from ventilator.runs.dataset import Dataset

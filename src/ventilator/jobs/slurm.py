@@ -12,7 +12,7 @@ from typing import Any
 import submitit
 
 from ventilator.errors import UserError
-from ventilator.jobs.local import Outcome, Tick, Work, attempt
+from ventilator.jobs.local import Errand, Outcome, Tick, attempt
 from ventilator.training.devices import choose_device
 
 POLL_SECONDS = 5
@@ -37,7 +37,7 @@ def parse_parameters(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 class _SlurmAttempt:
-    def __call__(self, task: Work, device: str) -> Outcome:
+    def __call__(self, task: Errand, device: str) -> Outcome:
         return attempt(lambda name: task(choose_device(name)), device)
 
     def checkpoint(self, *arguments: Any) -> Any:
@@ -46,7 +46,7 @@ class _SlurmAttempt:
 
 
 def run_on_slurm(
-    tasks: Sequence[Work], device: str, threads: int, parameters: Mapping[str, Any], logs: Path, tick: Tick
+    tasks: Sequence[Errand], device: str, threads: int, parameters: Mapping[str, Any], logs: Path, tick: Tick
 ) -> list[Outcome]:
     """A Slurm job per task, on a file system that the nodes share. Leaving early cancels them."""
     jobs = []

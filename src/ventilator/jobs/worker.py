@@ -17,9 +17,9 @@ from ventilator.jobs.curves import Curves
 from ventilator.jobs.saved_models import load_predictor
 from ventilator.models.network import Model, Network
 from ventilator.pipeline.ensemble import gather_test
-from ventilator.pipeline.fold import train_filler, train_network
 from ventilator.pipeline.inference import PREDICTING_MODELS
 from ventilator.pipeline.lung_training import train_lung, train_plain_lung
+from ventilator.pipeline.recipe import train_filler, train_network
 from ventilator.pipeline.score import measure_errors
 from ventilator.pipeline.split import Fold
 from ventilator.plugins import Plugin

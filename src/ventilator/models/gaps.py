@@ -17,7 +17,7 @@ CLUE_COLUMNS = 19
 CLUE_WIDTH = 64
 
 
-class Recovered(NamedTuple):
+class Hints(NamedTuple):
     """A `Recovery` as tensors, padded to a window."""
 
     pressure: Tensor  # (breaths, steps); NaN where not recovered
@@ -25,13 +25,13 @@ class Recovered(NamedTuple):
     clues: Tensor
 
     @staticmethod
-    def from_recovery(recovery: Recovery, steps: int, device: torch.device) -> "Recovered":
+    def from_recovery(recovery: Recovery, steps: int, device: torch.device) -> "Hints":
         pressure = torch.from_numpy(recovery.to_pressures(steps))
         clues = nn.functional.pad(torch.from_numpy(recovery.clues), (0, 0, 0, steps - RECOVERY_STEPS), value=torch.nan)
-        return Recovered(pressure.to(device), torch.from_numpy(recovery.setting).to(device), clues.to(device))
+        return Hints(pressure.to(device), torch.from_numpy(recovery.setting).to(device), clues.to(device))
 
-    def select(self, chosen: Tensor) -> "Recovered":
-        return Recovered(self.pressure[chosen], self.setting[chosen], self.clues[chosen])
+    def select(self, chosen: Tensor) -> "Hints":
+        return Hints(self.pressure[chosen], self.setting[chosen], self.clues[chosen])
 
 
 class Anchors(NamedTuple):
@@ -68,7 +68,7 @@ class GapFiller(Network):
         for parameter in self.read_clues[-1].parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, features: Tensor, real: Tensor, recovered: Recovered) -> Output:  # type: ignore[override]
+    def forward(self, features: Tensor, real: Tensor, recovered: Hints) -> Output:  # type: ignore[override]
         anchors = Anchors.find(~recovered.pressure.isnan())
         hidden = self.backbone(self.scale_inputs(features) + self.read_clues(describe_gaps(recovered, anchors)), real)
         free = self.read_output(hidden, real)
@@ -83,7 +83,7 @@ def pin_down(predicted: Tensor, recovered: Tensor, anchors: Anchors | None = Non
     return predicted + trust * (anchors or Anchors.find(~recovered.isnan())).interpolate(misses)
 
 
-def describe_gaps(recovered: Recovered, anchors: Anchors) -> Tensor:
+def describe_gaps(recovered: Hints, anchors: Anchors) -> Tensor:
     """(breaths, steps, CLUE_COLUMNS), each of about unit size."""
     known = ~recovered.pressure.isnan()
     guess = anchors.interpolate(recovered.pressure.nan_to_num(TYPICAL_PRESSURE))

@@ -7,7 +7,7 @@ import torch
 
 from ventilator.data.breaths import Breaths
 from ventilator.data.features import compute_features, cut_window
-from ventilator.models.gaps import GapFiller, Recovered
+from ventilator.models.gaps import GapFiller, Hints
 from ventilator.models.lung import Lung, describe_breaths
 from ventilator.models.network import Model
 
@@ -53,7 +53,7 @@ def make_witness_inputs(network: Model, features: Sequence[str], window: int) ->
     return (*inputs, _make_up_recovery(breaths.pressure[rows])) if isinstance(network, GapFiller) else inputs
 
 
-def _make_up_recovery(pressure: np.ndarray) -> Recovered:
+def _make_up_recovery(pressure: np.ndarray) -> Hints:
     random = np.random.RandomState(1)
 
     def hide(values: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def _make_up_recovery(pressure: np.ndarray) -> Recovered:
     setting = random.uniform((0, 0, 10), (10, 10, 35), (COUNT, 3))
     side = random.randint(-1, 2, pressure.shape)
     clues = np.stack([side, hide(pressure - 0.3), hide(pressure + 0.2)], axis=-1)
-    return Recovered(*(torch.from_numpy(array).float() for array in (hide(pressure), setting, clues)))
+    return Hints(*(torch.from_numpy(array).float() for array in (hide(pressure), setting, clues)))
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from ventilator.data.breaths import Breaths
 from ventilator.data.features import compute_features
 from ventilator.data.predictions import Predictions, concatenate
-from ventilator.models.gaps import Recovered
+from ventilator.models.gaps import Hints
 from ventilator.models.lung import Lung
 from ventilator.models.network import Network, run_in_batches
 from ventilator.pipeline.fill import Chunk, Estimate
@@ -51,7 +51,7 @@ class Predictor:
             return recover_and_fill(chunk, alone, recovery)
 
         def ask_filler(known: Recovery, part: np.ndarray) -> Estimate:
-            recovered = Recovered.from_recovery(known, chunk.steps, device)
+            recovered = Hints.from_recovery(known, chunk.steps, device)
             return Estimate(*run_in_batches(filler, features[part], real[part], recovered).cpu().numpy())
 
         return recover_and_fill(chunk, alone, recovery, ask_filler, self.lung)

@@ -7,7 +7,7 @@ import torch
 
 from ventilator.data.breaths import Breaths
 from ventilator.data.features import cut_window
-from ventilator.models.gaps import Recovered, pin_down
+from ventilator.models.gaps import Hints, pin_down
 from ventilator.models.lung import Lung, describe_breaths
 from ventilator.models.network import Network, run_in_batches
 from ventilator.pipeline.split import Fold
@@ -60,7 +60,7 @@ def _show_recovered(fold: Fold, network: Network) -> Examples:
     """The network's guesses carry the lung across the gaps, and it is scored only well after them."""
     chosen = np.arange(min(len(fold.test), MOST_BREATHS))
     recovery = fold.data.load_recovery("test").select(chosen)
-    recovered = Recovered.from_recovery(recovery, RECOVERY_STEPS, torch.device("cpu")).pressure
+    recovered = Hints.from_recovery(recovery, RECOVERY_STEPS, torch.device("cpu")).pressure
     own = slice(fold.test[0], fold.test[0] + len(chosen))
     guess = run_in_batches(network.to(fold.device), fold.examples.features[own], fold.examples.real[own])[0]
     pressure = pin_down(guess[:, :RECOVERY_STEPS].cpu(), recovered).numpy()

@@ -15,8 +15,8 @@ from ventilator.recovery.equations import (
     FIRST_STEP,
     OBSERVED,
     UNKNOWN,
-    Breath,
-    Setting,
+    Control,
+    Puzzle,
     compute_integral,
     find_observed,
 )
@@ -27,7 +27,7 @@ SIDE, BOUND, GAP_MEAN = range(3)
 
 
 @inner
-def write_clues(breath: Breath, setting: Setting, clues: np.ndarray) -> None:
+def write_clues(breath: Puzzle, setting: Control, clues: np.ndarray) -> None:
     """Fill `clues`, (steps, 3)."""
     kp, ki, target = setting
     integral = math.nan if ki else 0.0
@@ -57,7 +57,7 @@ def write_clues(breath: Breath, setting: Setting, clues: np.ndarray) -> None:
 
 
 @inner
-def find_first_integral(breath: Breath, setting: Setting) -> float:
+def find_first_integral(breath: Puzzle, setting: Control) -> float:
     """In cmH2O of error; NaN if unknown."""
     anchor = FIRST_STEP if breath.state[0] == OBSERVED else find_observed(breath, FIRST_STEP, AHEAD)
     if anchor == UNKNOWN or not setting.ki:
@@ -66,7 +66,7 @@ def find_first_integral(breath: Breath, setting: Setting) -> float:
 
 
 @inner
-def _write_gap_mean(breath: Breath, setting: Setting, end: int, clues: np.ndarray) -> None:
+def _write_gap_mean(breath: Puzzle, setting: Control, end: int, clues: np.ndarray) -> None:
     start = find_observed(breath, end, BACK)
     if start == UNKNOWN or not setting.ki:
         return

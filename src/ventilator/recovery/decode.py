@@ -17,8 +17,8 @@ from ventilator.recovery.equations import (
     OBSERVED,
     UNEXPLAINED,
     UNKNOWN,
-    Breath,
-    Setting,
+    Control,
+    Puzzle,
     compute_integral,
     compute_slack,
     find_observed,
@@ -46,11 +46,11 @@ TOO_COARSE = 4.9e-6  # five decimals; from here on, flukes cannot be told from t
 
 
 @inner
-def decode_breath(breath: Breath, budget: int) -> Setting:
+def decode_breath(breath: Puzzle, budget: int) -> Control:
     """Fill in `breath.level`. `budget` caps the combinations that one search may list."""
     lines = [make_silence()]
     if not is_decodable(breath):
-        return Setting(0.0, 0.0, 0.0)
+        return Control(0.0, 0.0, 0.0)
     setting = _seek_setting(breath, lines[0])
     if setting.target:
         follow_line(breath, setting, lines[0], PAIR_BUDGET)
@@ -82,19 +82,19 @@ def decode_breath(breath: Breath, budget: int) -> Setting:
 
 
 @inner
-def _measure_slack(breath: Breath) -> float:
+def _measure_slack(breath: Puzzle) -> float:
     return float(breath.slack.max() + breath.time_slack)
 
 
 @inner
-def is_decodable(breath: Breath) -> bool:
+def is_decodable(breath: Puzzle) -> bool:
     return _measure_slack(breath) < TOO_COARSE
 
 
 @inner
-def _seek_setting(breath: Breath, line: Line) -> Setting:
+def _seek_setting(breath: Puzzle, line: Line) -> Control:
     slack = _measure_slack(breath)
-    setting = Setting(0.0, 0.0, 0.0)
+    setting = Control(0.0, 0.0, 0.0)
     if slack > FINE:
         setting = vouch_for_setting(breath, line)
     if not setting.target and breath.time_slack < FINE_TIME:
@@ -105,7 +105,7 @@ def _seek_setting(breath: Breath, line: Line) -> Setting:
 
 
 @inner
-def _vouch(breath: Breath, setting: Setting, lines: list[Line]) -> None:
+def _vouch(breath: Puzzle, setting: Control, lines: list[Line]) -> None:
     explain_quiet_runs(breath, setting)
     for line in lines:
         vouch_along_line(breath, setting, line)
@@ -119,7 +119,7 @@ def _vouch(breath: Breath, setting: Setting, lines: list[Line]) -> None:
 
 
 @inner
-def _count_findings(breath: Breath) -> int:
+def _count_findings(breath: Puzzle) -> int:
     count = 0
     for step in range(len(breath.u)):
         if breath.level[step] != UNKNOWN:
@@ -130,7 +130,7 @@ def _count_findings(breath: Breath) -> int:
 
 
 @inner
-def _search_once(breath: Breath, setting: Setting, lines: list[Line], budget: int) -> None:
+def _search_once(breath: Puzzle, setting: Control, lines: list[Line], budget: int) -> None:
     for line in lines:
         follow_line(breath, setting, line, budget)
     for step in range(len(breath.u)):
@@ -151,7 +151,7 @@ def _search_once(breath: Breath, setting: Setting, lines: list[Line], budget: in
 
 
 @inner
-def _decode_first_step(breath: Breath, setting: Setting, line: Line) -> None:
+def _decode_first_step(breath: Puzzle, setting: Control, line: Line) -> None:
     """Without the phase, find the one pressure for which the rising target falls on a tick of the rig's clock."""
     anchor = find_observed(breath, FIRST_STEP, AHEAD)
     is_wanted = setting.kp and breath.state[0] == UNEXPLAINED and breath.level[0] == UNKNOWN

@@ -46,14 +46,16 @@ NO_SEARCH: Any = np.int64(0)
 NO_START: Any = np.int64(-1)  # in place of an anchor
 
 
-class Setting(NamedTuple):
+class Control(NamedTuple):
+    """The controller's setting."""
+
     kp: float
     ki: float
     target: float
 
 
-class Breath(NamedTuple):
-    """Arrays have one entry per scored step. The last four are the decoder's findings."""
+class Puzzle(NamedTuple):
+    """One breath being decoded. Arrays have one entry per scored step, and the last four are the findings."""
 
     u: np.ndarray
     time: np.ndarray
@@ -85,7 +87,7 @@ def make_breath(
     phase: float,
     guess: np.ndarray,
     guess_scale: np.ndarray,
-) -> Breath:
+) -> Puzzle:
     steps = len(u)
     decay, gain = np.zeros(steps), np.zeros(steps)
     decay[0] = 1
@@ -94,7 +96,7 @@ def make_breath(
         decay[i] = decay[i - 1] * (1 - share)
         gain[i] = share / decay[i]
     level, state = np.zeros(steps, np.int64), np.zeros(steps, np.int64)
-    breath = Breath(
+    breath = Puzzle(
         u,
         time,
         decay,
@@ -116,7 +118,7 @@ def make_breath(
 
 
 @leaf
-def is_usable(breath: Breath, setting: Setting, step: int) -> bool:
+def is_usable(breath: Puzzle, setting: Control, step: int) -> bool:
     """Whether an unexplained step can enter an equation. At step 0 the target is known only with the phase."""
     if not 0 <= step < len(breath.u) or breath.state[step] != UNEXPLAINED:
         return False
@@ -124,7 +126,7 @@ def is_usable(breath: Breath, setting: Setting, step: int) -> bool:
 
 
 @leaf
-def find_observed(breath: Breath, step: int, direction: int) -> int:
+def find_observed(breath: Puzzle, step: int, direction: int) -> int:
     """The nearest observed step BACK or AHEAD from this one."""
     step += direction
     while 0 <= step < len(breath.u):
@@ -135,31 +137,31 @@ def find_observed(breath: Breath, step: int, direction: int) -> int:
 
 
 @leaf
-def compute_error(breath: Breath, setting: Setting, step: int, level: float) -> float:
+def compute_error(breath: Puzzle, setting: Control, step: int, level: float) -> float:
     target = setting.target if step else compute_rising_target(setting.target, breath.time[0] + breath.phase)
     return float(target - (LOWEST_PRESSURE + level * GRID_STEP))
 
 
 @inner
-def compute_arithmetic_slack(setting: Setting) -> float:
+def compute_arithmetic_slack(setting: Control) -> float:
     return ARITHMETIC_SLACK * (1 + setting.kp) + INTEGRAL_SLACK * setting.ki
 
 
 @leaf
-def compute_slack(breath: Breath, setting: Setting, step: int) -> float:
+def compute_slack(breath: Puzzle, setting: Control, step: int) -> float:
     """How far rounding and float64 arithmetic may have moved a step's u from what the law gives for its time."""
     drift = (setting.ki * LARGEST_ERROR + breath.u[step]) / MEMORY  # of the integral term, a second
     return float(breath.slack[step] + compute_arithmetic_slack(setting) + breath.time_slack * drift)
 
 
 @leaf
-def get_caution(breath: Breath) -> float:
+def get_caution(breath: Puzzle) -> float:
     """With rounded times most steps are barely proven, so that flukes add up. Each is then held to more."""
     return ROUNDED_TIME_CAUTION if breath.time_slack >= FINE_TIME else 1.0
 
 
 @leaf
-def compute_integral(breath: Breath, setting: Setting, anchor: int, step: int) -> float:
+def compute_integral(breath: Puzzle, setting: Control, anchor: int, step: int) -> float:
     """The integral term at `step`, carried from an observed step. NaN if a level on the way is unknown."""
     if setting.ki == 0:
         return 0.0
@@ -178,7 +180,7 @@ def compute_integral(breath: Breath, setting: Setting, anchor: int, step: int) -
 
 @inner
 def solve_equation(
-    breath: Breath, setting: Setting, mix: np.ndarray, anchor: int, noise: float, noise_slack: float, budget: int
+    breath: Puzzle, setting: Control, mix: np.ndarray, anchor: int, noise: float, noise_slack: float, budget: int
 ) -> Solution:
     """Solve for the levels that `mix @ u` depends on, given `noise`, the same mix of the steps' noise.
 
@@ -237,7 +239,7 @@ def solve_equation(
 
 
 @inner
-def solve_link(breath: Breath, setting: Setting, anchor: int, step: int, budget: int) -> Solution:
+def solve_link(breath: Puzzle, setting: Control, anchor: int, step: int, budget: int) -> Solution:
     """Solve for the levels from `anchor` to `step`, taking the noise recorded for both as true."""
     mix = np.zeros(len(breath.u))
     mix[step] = 1
@@ -250,14 +252,14 @@ def is_sure(solution: Solution) -> bool:
 
 
 @inner
-def record_if_sure(breath: Breath, solution: Solution) -> None:
+def record_if_sure(breath: Puzzle, solution: Solution) -> None:
     if is_sure(solution):
         for i in range(len(solution.steps)):
             breath.level[solution.steps[i]] = solution.levels[i]
 
 
 @leaf
-def expect_level(breath: Breath, step: int) -> tuple[float, float]:
+def expect_level(breath: Puzzle, step: int) -> tuple[float, float]:
     """Centre and scale of the prior: the model's guess, or else what the known neighbours suggest."""
     if not math.isnan(breath.guess[step]):
         return breath.guess[step], breath.guess_scale[step]

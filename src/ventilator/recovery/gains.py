@@ -13,8 +13,8 @@ from ventilator.recovery.equations import (
     OBSERVED,
     UNEXPLAINED,
     UNKNOWN,
-    Breath,
-    Setting,
+    Control,
+    Puzzle,
     compute_slack,
     solve_link,
 )
@@ -35,7 +35,7 @@ TARGET_LEVELS = (TARGETS - LOWEST_PRESSURE) / GRID_STEP
 
 
 @inner
-def find_setting(breath: Breath, line: Line) -> Setting:
+def find_setting(breath: Puzzle, line: Line) -> Control:
     """The setting under this noise, with the steps that prove it decoded. Its target is 0 if none fits.
 
     Two neighbours that differ by `change` levels fix the later error, which must then lie on the grid:
@@ -57,7 +57,7 @@ def find_setting(breath: Breath, line: Line) -> Setting:
         noise_slack = breath.noise_slack[step] + breath.noise_slack[step - 1]
         for kp in GAINS:
             for ki in GAINS:
-                gains = Setting(kp, ki, 0.0)
+                gains = Control(kp, ki, 0.0)
                 slack = compute_slack(breath, gains, step) + compute_slack(breath, gains, step - 1)
                 unit = share * (kp + ki) * GRID_STEP
                 tolerance = (slack + noise_slack) / unit
@@ -70,7 +70,7 @@ def find_setting(breath: Breath, line: Line) -> Setting:
                     change = _find_change(steady, per_change, tolerance)
                     if change == NO_CHANGE_FITS:
                         continue
-                    setting = Setting(kp, ki, TARGETS[target])
+                    setting = Control(kp, ki, TARGETS[target])
                     breath.level[step] = round(steady - change * per_change)
                     breath.level[step - 1] = breath.level[step] - change if kp else UNKNOWN
                     breath.state[step] = breath.state[step - 1] = OBSERVED
@@ -82,11 +82,11 @@ def find_setting(breath: Breath, line: Line) -> Setting:
                         return setting
                     for i in range(steps):
                         breath.level[i], breath.state[i] = UNKNOWN, before[i]
-    return Setting(0.0, 0.0, 0.0)
+    return Control(0.0, 0.0, 0.0)
 
 
 @inner
-def _is_proven(breath: Breath, setting: Setting) -> bool:
+def _is_proven(breath: Puzzle, setting: Control) -> bool:
     """Whether the steps decoded so far are too many for a fluke, and fit no other setting.
 
     A pair fixes only kp + ki and kp x change. A third step in a row, if the pressure moves, tells kp itself.
@@ -112,7 +112,7 @@ def _is_proven(breath: Breath, setting: Setting) -> bool:
 
 
 @inner
-def _has_rival(breath: Breath, setting: Setting) -> bool:
+def _has_rival(breath: Puzzle, setting: Control) -> bool:
     """Whether another kp with the same kp + ki explains the separate pairs of an oscillating breath as well."""
     for kp in GAINS[1:]:
         if kp == setting.kp or np.abs(kp + GAINS - setting.kp - setting.ki).min() > SAME:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ventilator.recovery.clues import find_first_integral, write_clues
 from ventilator.recovery.decode import decode_breath, is_decodable
-from ventilator.recovery.equations import Setting, make_breath
+from ventilator.recovery.equations import Control, make_breath
 from ventilator.recovery.vouching import find_shape
 
 ANY_TARGET = 25.0
@@ -45,7 +45,7 @@ def compile_kernel(version: str) -> Callable[..., object]:
                 starts[b] = find_first_integral(breath, setting)
                 # Without a setting it likely has noise, and so its lung's own gains. Any target gives the same shape.
                 if not setting.target and is_decodable(breath):
-                    find_shape(breath, Setting(own_gains[b, 0], own_gains[b, 1], ANY_TARGET), shapes[b])
+                    find_shape(breath, Control(own_gains[b, 0], own_gains[b, 1], ANY_TARGET), shapes[b])
                 settings[b, 0], settings[b, 1], settings[b, 2] = setting
                 for step in range(steps):
                     levels[b, step] = breath.level[step]

@@ -15,8 +15,8 @@ from ventilator.recovery.equations import (
     OBSERVED,
     UNEXPLAINED,
     UNKNOWN,
-    Breath,
-    Setting,
+    Control,
+    Puzzle,
     compute_error,
     compute_integral,
     compute_slack,
@@ -49,7 +49,7 @@ def make_silence() -> Line:
 
 
 @leaf
-def assume_line(breath: Breath, line: Line, step: int) -> None:
+def assume_line(breath: Puzzle, line: Line, step: int) -> None:
     """Take this line's noise as a step's."""
     elapsed = breath.time[step] - line.time
     breath.noise[step] = line.height + line.slope * elapsed
@@ -57,14 +57,14 @@ def assume_line(breath: Breath, line: Line, step: int) -> None:
 
 
 @leaf
-def is_possible(breath: Breath, line: Line, step: int) -> bool:
+def is_possible(breath: Puzzle, line: Line, step: int) -> bool:
     """The noise never changes sign, and what is left of u must be an output that is not clipped."""
     noise = line.height + line.slope * (breath.time[step] - line.time)
     return bool(noise * line.height >= 0 and 0 < breath.u[step] - noise < VALVE_OPEN)
 
 
 @inner
-def follow_line(breath: Breath, setting: Setting, line: Line, budget: int) -> None:
+def follow_line(breath: Puzzle, setting: Control, line: Line, budget: int) -> None:
     """Explain every step that this line can: from a step already explained, or as one of a fresh pair."""
     steps = len(breath.u)
     for direction in (1, -1):
@@ -90,7 +90,7 @@ def follow_line(breath: Breath, setting: Setting, line: Line, budget: int) -> No
 
 
 @inner
-def _observe_link(breath: Breath, setting: Setting, anchor: int, step: int, budget: int) -> None:
+def _observe_link(breath: Puzzle, setting: Control, anchor: int, step: int, budget: int) -> None:
     solution = solve_link(breath, setting, anchor, step, budget)
     record_if_sure(breath, solution)
     if is_sure(solution):
@@ -98,7 +98,7 @@ def _observe_link(breath: Breath, setting: Setting, anchor: int, step: int, budg
 
 
 @inner
-def find_bare_line(breath: Breath, start: int) -> Line:
+def find_bare_line(breath: Puzzle, start: int) -> Line:
     """While the controller rests at 0, `u` is the noise itself: a straight run from `start` gives the line away."""
     u, time = breath.u, breath.time
     slack = breath.slack.max() + breath.time_slack * STEEPEST_NOISE + 2 * ARITHMETIC_SLACK
@@ -115,7 +115,7 @@ def find_bare_line(breath: Breath, start: int) -> Line:
 
 
 @inner
-def find_hidden_line(breath: Breath, setting: Setting, start: int, mirrored: Line, budget: int) -> Line:
+def find_hidden_line(breath: Puzzle, setting: Control, start: int, mirrored: Line, budget: int) -> Line:
     """Find levels that put three steps' noise in line or, for a triangle's other side, two on the opposite slope."""
     end = start + (1 if mirrored.slope else 2)
     for step in range(start, end + 1):
@@ -155,7 +155,7 @@ def find_hidden_line(breath: Breath, setting: Setting, start: int, mirrored: Lin
 
 
 @leaf
-def _is_unexplained_between(breath: Breath, one: int, other: int) -> bool:
+def _is_unexplained_between(breath: Puzzle, one: int, other: int) -> bool:
     for step in range(min(one, other) + 1, max(one, other)):  # noqa: SIM110 (numba has no generators)
         if breath.state[step] == UNEXPLAINED:
             return True

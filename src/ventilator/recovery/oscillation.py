@@ -10,7 +10,7 @@ import numpy as np
 from ventilator.data.grid import GRID_STEP, LEVEL_COUNT
 from ventilator.data.law import GAINS, NOISY_GAINS, TARGETS
 from ventilator.recovery.compiled import inner, leaf
-from ventilator.recovery.equations import AHEAD, UNEXPLAINED, UNKNOWN, Breath, Setting
+from ventilator.recovery.equations import AHEAD, UNEXPLAINED, UNKNOWN, Control, Puzzle
 from ventilator.recovery.lines import make_silence
 from ventilator.recovery.vouching import SETTING_COST
 from ventilator.recovery.walks import SURE, record_walk, to_error, walk
@@ -20,7 +20,7 @@ NOISY_KP = max(kp for kp, _ in NOISY_GAINS.values())  # larger ones oscillate, a
 
 
 @leaf
-def _find_run_end(breath: Breath, start: int) -> int:
+def _find_run_end(breath: Puzzle, start: int) -> int:
     """The last step of the unexplained run that begins at `start`; `start` if none begins there."""
     if breath.state[start] != UNEXPLAINED or (start > 1 and breath.state[start - 1] == UNEXPLAINED):
         return start
@@ -31,7 +31,7 @@ def _find_run_end(breath: Breath, start: int) -> int:
 
 
 @leaf
-def _fit_run(breath: Breath, setting: Setting, start: int, end: int, levels: np.ndarray) -> tuple[int, int, float]:
+def _fit_run(breath: Puzzle, setting: Control, start: int, end: int, levels: np.ndarray) -> tuple[int, int, float]:
     """How many first levels fit the whole run, the last of them, and the evidence that any does."""
     without_integral = (to_error(setting, 0.0) - breath.u[start] / setting.kp) / GRID_STEP
     reach = 1 + setting.ki * LARGEST_INTEGRAL / setting.kp / GRID_STEP
@@ -49,30 +49,30 @@ def _fit_run(breath: Breath, setting: Setting, start: int, end: int, levels: np.
 
 
 @inner
-def vouch_for_oscillation(breath: Breath) -> Setting:
+def vouch_for_oscillation(breath: Puzzle) -> Control:
     """The one setting that fits all the runs. Its target is 0 if there is none."""
     levels = np.full(len(breath.u), UNKNOWN)
     ends = [_find_run_end(breath, start) for start in range(len(breath.u))]
     runs = [(start, ends[start]) for start in range(1, len(breath.u)) if ends[start] > start]
     best = runner_up = 0.0
-    winner = Setting(0.0, 0.0, 0.0)
+    winner = Control(0.0, 0.0, 0.0)
     for kp in GAINS[GAINS > NOISY_KP]:
         for ki in GAINS:
             for target in TARGETS:
                 evidence = 0.0
                 for start, end in runs:
-                    fits, _, more = _fit_run(breath, Setting(kp, ki, target), start, end, levels)
+                    fits, _, more = _fit_run(breath, Control(kp, ki, target), start, end, levels)
                     evidence = evidence + more if fits else 0.0
                     if not fits:
                         break
                 runner_up = max(runner_up, min(best, evidence))
                 if evidence > best:
-                    best, winner = evidence, Setting(kp, ki, target)
-    return winner if best >= max(SETTING_COST, runner_up) + SURE else Setting(0.0, 0.0, 0.0)
+                    best, winner = evidence, Control(kp, ki, target)
+    return winner if best >= max(SETTING_COST, runner_up) + SURE else Control(0.0, 0.0, 0.0)
 
 
 @inner
-def explain_quiet_runs(breath: Breath, setting: Setting) -> None:
+def explain_quiet_runs(breath: Puzzle, setting: Control) -> None:
     levels = np.full(len(breath.u), UNKNOWN)
     for start in range(1, len(breath.u) if setting.kp > NOISY_KP else 0):
         end = _find_run_end(breath, start)

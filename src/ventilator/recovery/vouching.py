@@ -13,8 +13,8 @@ from ventilator.recovery.equations import (
     OBSERVED,
     UNEXPLAINED,
     UNKNOWN,
-    Breath,
-    Setting,
+    Control,
+    Puzzle,
     compute_slack,
     expect_level,
     get_caution,
@@ -41,7 +41,7 @@ LINE_REACH = 70  # levels to each side of those expected, for the two steps that
 
 
 @leaf
-def _are_unexplained(breath: Breath, one: int, other: int) -> bool:
+def _are_unexplained(breath: Puzzle, one: int, other: int) -> bool:
     if min(one, other) < 1 or max(one, other) >= len(breath.u):
         return False
     for step in range(min(one, other), max(one, other) + 1):  # noqa: SIM110 (numba has no generators)
@@ -52,7 +52,7 @@ def _are_unexplained(breath: Breath, one: int, other: int) -> bool:
 
 @leaf
 def _walk_both_ways(
-    breath: Breath, setting: Setting, line: Line, step: int, level: float, levels: np.ndarray
+    breath: Puzzle, setting: Control, line: Line, step: int, level: float, levels: np.ndarray
 ) -> tuple[float, int, int]:
     """The evidence from steps at which the pressure moves, and the first and last steps proven."""
     levels[step] = int(level)
@@ -62,7 +62,7 @@ def _walk_both_ways(
 
 
 @inner
-def vouch_for_setting(breath: Breath, line: Line) -> Setting:
+def vouch_for_setting(breath: Puzzle, line: Line) -> Control:
     """The setting under this noise, with the run that proves it decoded. Its target is 0 if none is proven."""
     steps = len(breath.u)
     levels = np.full(steps, UNKNOWN)
@@ -71,11 +71,11 @@ def vouch_for_setting(breath: Breath, line: Line) -> Setting:
         if not _are_unexplained(breath, step - 1, step + 1) or not is_possible(breath, line, step):
             continue
         best = runner_up = 0.0
-        winner, winning_level = Setting(0.0, 0.0, 0.0), 0.0
+        winner, winning_level = Control(0.0, 0.0, 0.0), 0.0
         for kp in GAINS:
             for ki in GAINS[0 if kp else 1 :]:
                 for target in TARGETS:
-                    setting = Setting(kp, ki, target)
+                    setting = Control(kp, ki, target)
                     level, evidence = _find_middle_level(breath, setting, line, step, levels)
                     if evidence > 0:
                         evidence += _poll_other_runs(breath, setting, line, step, levels)
@@ -87,11 +87,11 @@ def vouch_for_setting(breath: Breath, line: Line) -> Setting:
             if evidence >= LEVEL_COST + SURE:
                 record_walk(breath, winner, line, first, last, levels)
             return winner
-    return Setting(0.0, 0.0, 0.0)
+    return Control(0.0, 0.0, 0.0)
 
 
 @leaf
-def _poll_other_runs(breath: Breath, setting: Setting, line: Line, asked: int, levels: np.ndarray) -> float:
+def _poll_other_runs(breath: Puzzle, setting: Control, line: Line, asked: int, levels: np.ndarray) -> float:
     """The evidence from the runs that clipped steps part from this one, as in a breath that oscillates."""
     evidence = 0.0
     for step in range(2, len(breath.u) - 1):
@@ -103,7 +103,7 @@ def _poll_other_runs(breath: Breath, setting: Setting, line: Line, asked: int, l
 
 @leaf
 def _find_middle_level(
-    breath: Breath, setting: Setting, line: Line, step: int, levels: np.ndarray
+    breath: Puzzle, setting: Control, line: Line, step: int, levels: np.ndarray
 ) -> tuple[float, float]:
     """The best level for a step that lands on both its neighbours, and its evidence net of the cost of choosing it."""
     if not setting.kp:
@@ -141,7 +141,7 @@ def _find_middle_level(
 
 
 @inner
-def vouch_along_line(breath: Breath, setting: Setting, line: Line) -> None:
+def vouch_along_line(breath: Puzzle, setting: Control, line: Line) -> None:
     """Explain the runs of steps that follow this line, from any level that starts one."""
     levels = np.full(len(breath.u), UNKNOWN)
     for step in range(len(breath.u)):
@@ -166,7 +166,7 @@ def vouch_along_line(breath: Breath, setting: Setting, line: Line) -> None:
 
 @leaf
 def _follow_law(
-    breath: Breath, setting: Setting, step: int, direction: int, output: float, near: float, far: float
+    breath: Puzzle, setting: Control, step: int, direction: int, output: float, near: float, far: float
 ) -> float:
     """The controller's output one step on, from this step's output and level and the next level that way."""
     share, own, carried = compute_weights(breath, setting, max(step, step + direction))
@@ -178,7 +178,7 @@ def _follow_law(
 
 
 @inner
-def vouch_for_line(breath: Breath, setting: Setting, anchor: int, direction: int) -> Line:
+def vouch_for_line(breath: Puzzle, setting: Control, anchor: int, direction: int) -> Line:
     """The noise that begins beside an explained step: any two levels give a line, and the steps beyond must follow."""
     one, two = anchor + direction, anchor + 2 * direction
     if breath.state[anchor] != OBSERVED or not _are_unexplained(breath, one, two + direction):
@@ -226,7 +226,7 @@ def vouch_for_line(breath: Breath, setting: Setting, anchor: int, direction: int
 
 
 @inner
-def find_shape(breath: Breath, setting: Setting, shape: np.ndarray) -> None:
+def find_shape(breath: Puzzle, setting: Control, shape: np.ndarray) -> None:
     """Fill in the levels, but for one whole number, of the longest unexplained run under any one line of noise.
 
     A higher pressure under a higher line looks the same, so no equation can tell that number.
@@ -248,7 +248,7 @@ def find_shape(breath: Breath, setting: Setting, shape: np.ndarray) -> None:
 
 
 @inner
-def _vouch_for_shape(breath: Breath, setting: Setting, start: int, levels: np.ndarray) -> int:
+def _vouch_for_shape(breath: Puzzle, setting: Control, start: int, levels: np.ndarray) -> int:
     """The last step of the run from `start`, or `start` if there is none. Two links give the line."""
     base = np.rint(expect_level(breath, start)[0]) + LINE_REACH
     silence = make_silence()

@@ -21,8 +21,8 @@ from ventilator.recovery.equations import (
     OBSERVED,
     UNEXPLAINED,
     UNKNOWN,
-    Breath,
-    Setting,
+    Control,
+    Puzzle,
     compute_arithmetic_slack,
     get_caution,
 )
@@ -42,20 +42,20 @@ class Walk(NamedTuple):
 
 
 @leaf
-def compute_weights(breath: Breath, setting: Setting, step: int) -> tuple[float, float, float]:
+def compute_weights(breath: Puzzle, setting: Control, step: int) -> tuple[float, float, float]:
     """For the link into a step: its share, and the weights of its own error and of the one before."""
     share = breath.gain[step] * breath.decay[step]
     return share, setting.kp + setting.ki * share, (1 - share) * setting.kp
 
 
 @inner
-def to_error(setting: Setting, level: float) -> float:
+def to_error(setting: Control, level: float) -> float:
     return setting.target - LOWEST_PRESSURE - level * GRID_STEP
 
 
 @leaf
 def cross_link(
-    breath: Breath, setting: Setting, line: Line, step: int, direction: int, level: float
+    breath: Puzzle, setting: Control, line: Line, step: int, direction: int, level: float
 ) -> tuple[float, float]:
     """From a step and its level, the next level that way and its tolerance. Without kp it is the later step's."""
     later = max(step, step + direction)
@@ -79,7 +79,7 @@ def cross_link(
 
 @leaf
 def walk(
-    breath: Breath, setting: Setting, line: Line, start: int, direction: int, level: float, levels: np.ndarray
+    breath: Puzzle, setting: Control, line: Line, start: int, direction: int, level: float, levels: np.ndarray
 ) -> Walk:
     """Go on over unexplained steps while they land, and note their levels in `levels`."""
     evidence = news = unproven = change = 0.0
@@ -110,7 +110,7 @@ def walk(
 
 
 @leaf
-def record_walk(breath: Breath, setting: Setting, line: Line, one: int, other: int, levels: np.ndarray) -> None:
+def record_walk(breath: Puzzle, setting: Control, line: Line, one: int, other: int, levels: np.ndarray) -> None:
     """Take the steps from one to the other as explained by this line."""
     first = min(one, other)
     for step in range(first, max(one, other) + 1):

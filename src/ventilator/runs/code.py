@@ -43,8 +43,8 @@ def fingerprint_training(run: Run) -> dict[str, Fingerprint]:
     roots = ["ventilator.data.features.compute_features", "ventilator.data.breaths.choose_window", *parts]
     recipes = {
         "plain_lung": ["ventilator.pipeline.lung_training.train_plain_lung"],
-        "network": ["ventilator.pipeline.fold.train_network", *roots],
-        "filler": ["ventilator.pipeline.fold.train_filler", find_head("point").full_name, *roots],
+        "network": ["ventilator.pipeline.recipe.train_network", *roots],
+        "filler": ["ventilator.pipeline.recipe.train_filler", find_head("point").full_name, *roots],
         "lung": ["ventilator.pipeline.lung_training.train_lung"],
     }
     return {

@@ -18,7 +18,7 @@ from ventilator.files import digest_parts
 from ventilator.fingerprints import fingerprint
 from ventilator.recovery.recover import Recovery, recover_pressures
 from ventilator.runs.cache import CachedFile, drop_oldest, load_cached, load_or_make, open_array
-from ventilator.simulation.folders import HAND_MADE_IDS, LEARNED_IDS, has_ids, has_marker, is_listed
+from ventilator.simulation.marked_files import HAND_MADE_IDS, LEARNED_IDS, has_ids, has_marker, is_listed
 from ventilator.threads import Advance, ignore_progress, map_in_threads
 
 KEPT_FEATURE_SETS = 2  # each takes 0.8 GB for the competition's files

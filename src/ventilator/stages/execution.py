@@ -36,7 +36,7 @@ class Executor:
         enough = max(1, joblib.cpu_count() // threads) if self.device == "cpu" else len(devices)
         return [devices[slot % len(devices)] for slot in range(self.options.workers or enough)]
 
-    def complete(self, work: dict[str, local.Work], threads: int, folder: Path, tick: local.Tick) -> bool:
+    def complete(self, work: dict[str, local.Errand], threads: int, folder: Path, tick: local.Tick) -> bool:
         """Whether all is finished, which it may not be under --max-hours. `work` goes by label."""
         outcomes = self._run(list(work.values()), threads, folder, tick)
         failures = [f"{label}: {end.failure}" for label, end in zip(work, outcomes, strict=True) if end.failure]
@@ -46,7 +46,7 @@ class Executor:
             say(f"Stopped at --max-hours with all progress saved in {folder}. The same command carries on.")
         return not is_paused
 
-    def _run(self, work: Sequence[local.Work], threads: int, folder: Path, tick: local.Tick) -> list[local.Outcome]:
+    def _run(self, work: Sequence[local.Errand], threads: int, folder: Path, tick: local.Tick) -> list[local.Outcome]:
         if self.is_local:
             crowd = self.device == "cpu" and not self.options.workers
             return local.run_locally(work, self.list_slots(threads), crowd, tick)

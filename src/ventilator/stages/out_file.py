@@ -13,7 +13,7 @@ from ventilator.data.containers import find_table, split_archive
 from ventilator.data.tables import write_csv, write_parquet
 from ventilator.errors import UserError
 from ventilator.runs.folder import find_enclosing_run
-from ventilator.simulation.folders import STEMS
+from ventilator.simulation.marked_files import STEMS
 
 
 def require_safe_output(out: Path, source: Path, columns: Sequence[str] = ("id", "pressure")) -> None:

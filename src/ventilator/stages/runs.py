@@ -20,7 +20,7 @@ HEADER = (
 )  # fmt: skip
 
 
-class Line(NamedTuple):
+class Row(NamedTuple):
     rank: tuple[str, float]  # scores on other data do not compare
     cells: list[str]
     notes: list[str]
@@ -33,7 +33,7 @@ def main(options: Root) -> None:
         try:
             lines.append(_describe(Run(folder)))
         except (UserError, OSError, KeyError, TypeError) as error:  # one broken run must not hide the others
-            lines.append(Line(("~", 0), [folder.name, *"-----", "unreadable", *"---", str(error)], []))
+            lines.append(Row(("~", 0), [folder.name, *"-----", "unreadable", *"---", str(error)], []))
     if not lines:
         say(f"{outputs} holds no run yet.")
         return
@@ -42,7 +42,7 @@ def main(options: Root) -> None:
         say(f"Note: {note}")
 
 
-def _describe(run: Run) -> Line:
+def _describe(run: Run) -> Row:
     jobs = [] if run.kind == "blend" else run.jobs
     finished = [(job, receipt) for job in jobs if (receipt := job.read_receipt())]
     metrics = {} if explain_staleness(run) else run.read_metrics()
@@ -70,7 +70,7 @@ def _describe(run: Run) -> Line:
         (metrics and find_score(run)) or "-",
         run.describe(),
     ]
-    return Line((data, cv.get("mae", math.inf)), cells, list_caveats(run) if cv else [])
+    return Row((data, cv.get("mae", math.inf)), cells, list_caveats(run) if cv else [])
 
 
 def _pool(scored: list[tuple[int, dict[str, Any]]]) -> dict[str, float]:

@@ -16,7 +16,7 @@ from ventilator.runs.folder import FOLDS, is_run
 from ventilator.runs.planning import Plan, Request, draft_run, plan_run
 from ventilator.runs.workspace import DEFAULT_INPUT, Workspace
 from ventilator.settings import LARGE_SIZE, Settings, resolve_settings
-from ventilator.simulation.folders import write_simulated
+from ventilator.simulation.marked_files import write_simulated
 from ventilator.stages.console import Progress, say
 from ventilator.stages.options import Setup, Work
 

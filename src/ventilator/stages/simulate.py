@@ -5,7 +5,7 @@ from functools import partial
 import joblib
 
 from ventilator.runs.workspace import Workspace
-from ventilator.simulation.folders import Simulator, write_simulated
+from ventilator.simulation.marked_files import Simulator, write_simulated
 from ventilator.stages.console import Progress, say
 from ventilator.stages.options import Simulate
 

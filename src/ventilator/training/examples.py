@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ventilator.models.gaps import Recovered
+from ventilator.models.gaps import Hints
 
 CUT_SHARE = 0.5  # of the gap filler's breaths lose their end
 BLANK_SHARE = 0.1  # lose everything
@@ -30,7 +30,7 @@ class Examples:
     real: Tensor
     pressure: Tensor  # NaN wherever this model may not see a label
     pool: Tensor
-    recovered: Recovered | None = None  # for a gap filler
+    recovered: Hints | None = None  # for a gap filler
     target: Tensor | None = None
     chances: tuple[np.ndarray, np.ndarray] | None = None  # of each in the pool, at the start and at the end
 
@@ -47,7 +47,7 @@ class Examples:
         features = self.features.index_select(0, chosen)
         pressure = self.pressure[chosen]
         target = None if self.target is None else self.target[chosen, None]
-        extra: tuple[Recovered, ...] = ()
+        extra: tuple[Hints, ...] = ()
         if self.recovered is not None:
             recovered = self.recovered.select(chosen)
             if augment:
@@ -86,7 +86,7 @@ def mix_examples(real: Examples, made_up: Examples, share: float) -> Examples:
     return replace(join_examples([real, made_up]), chances=(first, last))
 
 
-def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:
+def move_gaps(recovered: Hints, labels: Tensor) -> Hints:
     """Real gaps are too few to learn from: copy in other breaths' gaps, and reveal parts of the real ones."""
     device = labels.device
     known = ~recovered.pressure.isnan()
@@ -102,4 +102,4 @@ def move_gaps(recovered: Recovered, labels: Tensor) -> Recovered:
     # A bound is worked out from the pressures before it, and would give hidden ones away.
     bound = torch.where(hidden.roll(1, 1), torch.nan, bound)
     setting = recovered.setting.masked_fill(pressure.isnan().all(dim=1, keepdim=True), 0)
-    return Recovered(pressure, setting, torch.stack([side, bound, gap_mean], dim=-1))
+    return Hints(pressure, setting, torch.stack([side, bound, gap_mean], dim=-1))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ventilator.models.gaps import GapFiller, Recovered
+from ventilator.models.gaps import GapFiller, Hints
 from ventilator.models.lung import Lung
 from ventilator.models.network import Network
 from ventilator.pipeline.made_up import make_up_examples
@@ -34,7 +34,7 @@ def train_network(
 
 def train_filler(fold: Fold, watch: Watch, start: Network) -> Network:
     """The gap filler carries on from the network, is shown what was recovered, and is scored on the rest."""
-    recovered = Recovered.from_recovery(fold.train_recovery, fold.window, torch.device(fold.device))
+    recovered = Hints.from_recovery(fold.train_recovery, fold.window, torch.device(fold.device))
     examples = replace(fold.examples, recovered=recovered)
     pool = examples.pool
     unrecovered = (recovered.pressure[pool].isnan() & ~examples.pressure[pool].isnan()).sum(dim=1)
