@@ -144,7 +144,7 @@ def make_input(folder, file):
 @pytest.mark.parametrize(
     ("content", "parts"),
     [
-        ("id,breath_id\n".encode("utf-16"), ["neither UTF-8"]),
+        ("id,breath_id,R\n1,1,5\n".encode("utf-16"), ["neither UTF-8"]),
         (pickle.dumps({"id": [1]}), ["neither UTF-8"]),
         (b"breath_id\n1\n", ["id is missing"]),
         (b"", ["breath_id", "first line is ''"]),

@@ -170,7 +170,7 @@ def _find_header(file: pa.NativeFile, path: Path, names: Sequence[str]) -> tuple
             separator = csv.Sniffer().sniff(line[:2000], delimiters=",;\t|").delimiter
         except csv.Error:  # a single column has no separator
             separator = ","
-        cells = next(csv.reader([line.replace("\0", " ")], delimiter=separator, skipinitialspace=True))
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         if (count := len(wanted.intersection(map(_clean_name, cells)))) > best_count:
             best_count, best = count, (number, cells, separator)
     if best is None:
