@@ -143,6 +143,8 @@ def test_a_rounded_test_file_is_named_as_the_cause(data, root):
     out = succeed("--input", rounded, "--name", "rounded", *TINY)
     assert "Recovered of the test file: 0.0%" in out
     assert "test.csv was rounded" in out
+    stored = pd.read_parquet("outputs/rounded/test.parquet")
+    assert (stored.pressure == stored.network).all()  # so no worse than the network alone
     assert "Warning" not in succeed("ensemble", "--name", "base")
 
 

@@ -23,7 +23,7 @@ def recover_and_fill(
     scored = chunk.breaths.locate_scored(chunk.chosen, chunk.steps)[1]
     every = np.arange(len(chunk.chosen))
     helped = alone.select(every)  # a copy
-    pressure, error = np.zeros((2, *scored.shape), np.float32)
+    pressure, error = network.pressure.copy(), network.error.copy()
 
     def fill(part: np.ndarray) -> np.ndarray:
         """Returns those of the breaths that have gaps."""
@@ -35,7 +35,8 @@ def recover_and_fill(
             pressure[part], error[part] = fill_gaps(chunk._replace(chosen=chunk.chosen[part]), known, own, filler, lung)
         return part
 
-    active = fill(every)
+    # The gap models expect hard breaths. An ordinary one that only lacks digits is better left to the network.
+    active = fill(every[~alone.is_blurred])
     for _ in range(GUIDED_ROUNDS):
         guess = Guess(pressure[active], error[active], helped.level[active])
         found = recover_pressures(chunk.breaths, chunk.chosen[active], guess)
@@ -44,6 +45,7 @@ def recover_and_fill(
         active = fill(active[gained])
 
     source = np.full(scored.shape, Source.GAP_FILLER, np.int8)
+    source[alone.is_blurred] = Source.NETWORK
     for recovery, origin in ((helped, Source.RECOVERED_WITH_MODEL), (alone, Source.RECOVERED)):
         known = np.nonzero(recovery.level >= 0)
         pressure[known] = to_pressure(recovery.level[known])

@@ -37,12 +37,12 @@ from ventilator.recovery.lines import (
     make_silence,
 )
 from ventilator.recovery.oscillation import explain_quiet_runs, vouch_for_oscillation
+from ventilator.recovery.precision import TOO_COARSE
 from ventilator.recovery.search import MAX_CHANCE
 from ventilator.recovery.vouching import vouch_along_line, vouch_for_line, vouch_for_setting
 
 MAX_LINES = 5  # silence and a triangle's two sides, with room to find one twice
 FINE = 1e-11  # the slack of a file that has all its digits
-TOO_COARSE = 4.9e-6  # five decimals; from here on, flukes cannot be told from the truth
 
 
 @inner

@@ -6,6 +6,7 @@ from ventilator.data.law import TICK, VALVE_OPEN, snap_to_ticks
 
 FLOAT32_DIGITS = 9  # the most that it takes to write one
 LEAST_CHANCE = 1e-4
+TOO_COARSE = 9.5e-6  # the slack of u_in and time at five decimals; from here on, flukes cannot be told from the truth
 
 
 def list_digits(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,6 +44,12 @@ def undo_rounding(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
     slack = np.where(was_single & ~by_chance, 0, slack) + np.where(was_single, spacing / 2, 0)
     return np.where(was_single, single, values), slack
+
+
+def find_blurred(u_in: np.ndarray, slack: np.ndarray, time_slack: np.ndarray) -> np.ndarray:
+    """The breaths in which the controller speaks, but with too few digits to be understood."""
+    speaks = ((u_in > 0) & (u_in < VALVE_OPEN)).any(axis=1)
+    return np.asarray(speaks & (slack.max(axis=1) + time_slack >= TOO_COARSE))
 
 
 def count_digits(u_in: np.ndarray) -> int:

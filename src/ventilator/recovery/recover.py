@@ -12,7 +12,7 @@ from ventilator.data.phase import find_phase
 from ventilator.data.predictions import DECIMALS
 from ventilator.files import digest_parts
 from ventilator.fingerprints import fingerprint
-from ventilator.recovery.precision import count_digits, restore_precision
+from ventilator.recovery.precision import count_digits, find_blurred, restore_precision
 from ventilator.threads import Advance, ignore_progress, map_in_threads
 
 RECOVERY_STEPS = MIN_WINDOW  # the rig breathes in for no longer
@@ -35,6 +35,7 @@ class Recovery:
     clues: np.ndarray  # (breaths, RECOVERY_STEPS, 3): see `recovery.clues`
     shape: np.ndarray  # (breaths, RECOVERY_STEPS): pressures known but for one offset a breath; NaN elsewhere
     start: np.ndarray  # (breaths,): the controller's first integral, in cmH2O; NaN if unknown
+    is_blurred: np.ndarray  # (breaths,): too rounded to decode
 
     @property
     def target(self) -> np.ndarray:
@@ -87,6 +88,7 @@ def recover_pressures(
         clues=np.full((*shape, 3), np.nan, np.float32),
         shape=np.full(shape, np.nan, np.float32),
         start=np.full(len(chosen), np.nan, np.float32),
+        is_blurred=np.zeros(len(chosen), bool),
     )
     kernel = compile_kernel(digest_parts(repr(fingerprint("ventilator.recovery.kernel.compile_kernel"))))
 
@@ -94,7 +96,10 @@ def recover_pressures(
         part = slice(start, start + CHUNK)
         rows, scored = breaths.locate_scored(chosen[part], RECOVERY_STEPS)
         scored = np.logical_and.accumulate(scored, axis=1)
-        inputs = restore_precision(*(np.where(scored, column[rows], 0) for column in (breaths.u_in, breaths.time_step)))
+        u_in, time, slack, time_slack = restore_precision(
+            *(np.where(scored, column[rows], 0) for column in (breaths.u_in, breaths.time_step))
+        )
+        found.is_blurred[part] = find_blurred(u_in, slack, time_slack)
         centres, scales = np.full((2, *rows.shape), np.nan)
         if guess:
             centres[:] = (guess.pressure[part, :RECOVERY_STEPS] - LOWEST_PRESSURE) / GRID_STEP
@@ -105,8 +110,8 @@ def recover_pressures(
         phase = snap_to_ticks(find_phase(breaths, chosen[part]))
         own_gains = look_up_lungs(NOISY_GAINS, breaths.R[chosen[part]], breaths.C[chosen[part]])
         budget = GUIDED_BUDGET if guess else BUDGET
-        results = (array[part] for array in vars(found).values())
-        kernel(*inputs, scored.sum(axis=1), phase, own_gains, centres, scales, budget, *results)
+        results = (array[part] for array in (found.level, found.setting, found.clues, found.shape, found.start))
+        kernel(u_in, time, slack, time_slack, scored.sum(axis=1), phase, own_gains, centres, scales, budget, *results)
         advance(len(rows))
 
     map_in_threads(decode_chunk, range(0, len(chosen), CHUNK), threads)
