@@ -19,6 +19,7 @@ from ventilator.pipeline.score import break_down
 from ventilator.plugins import load_plugins
 from ventilator.runs.code import describe_edits
 from ventilator.runs.folder import Run
+from ventilator.runs.spelling import describe_run
 from ventilator.runs.status import require_current
 from ventilator.runs.workspace import Workspace
 from ventilator.training.devices import choose_device
@@ -45,7 +46,7 @@ class LoadedRun:
             return break_down(held_out.data.train, held_out.folds, held_out.errors)
 
     def __repr__(self) -> str:
-        return f"<ventilator run {self._run.name}: {self._run.describe()}>"
+        return f"<ventilator run {self._run.name}: {describe_run(self._run)}>"
 
     @cached_property
     def _models(self) -> SavedModels:

@@ -16,7 +16,7 @@ from ventilator.files import digest_parts, lock_folder, write_atomically
 from ventilator.jobs.results import ensemble_run
 from ventilator.jobs.saved_models import predict_in_threads
 from ventilator.pipeline.lift import lift_predictions
-from ventilator.recovery.recover import labels_are_on_grid, recovery_is_right
+from ventilator.recovery.trust import labels_are_on_grid, recovery_is_right
 from ventilator.runs.code import fingerprint_predicting
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import FOLDS, OUT_OF_FOLD, TEST, Run

@@ -17,6 +17,7 @@ from ventilator.pipeline.split import Fold
 from ventilator.registry import find_backbone
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import Job, Run
+from ventilator.runs.spelling import list_options
 from ventilator.runs.status import require_receipts
 from ventilator.runs.teachers import find_lessons
 from ventilator.runs.weights import LUNGS, build_model, load_model
@@ -70,7 +71,7 @@ def _try_one_pass(run: Run, model: str) -> None:
 
 def list_ignored_settings(run: Run) -> list[str]:
     """Those that were changed, though the backbone never reads them."""
-    unread = {name for name in BACKBONE_SETTINGS if name in run.list_options()}
+    unread = {name for name in BACKBONE_SETTINGS if name in list_options(run)}
 
     class Spy:
         def __getattr__(self, name: str) -> Any:

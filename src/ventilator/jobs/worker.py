@@ -23,7 +23,7 @@ from ventilator.pipeline.recipe import train_filler, train_network
 from ventilator.pipeline.score import measure_errors
 from ventilator.pipeline.split import Fold
 from ventilator.plugins import Plugin
-from ventilator.recovery.recover import is_too_rounded_to_tell, labels_are_on_grid
+from ventilator.recovery.trust import is_too_rounded_to_tell, labels_are_on_grid
 from ventilator.registry import BACKBONES
 from ventilator.runs import code
 from ventilator.runs.dataset import Dataset

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ventilator.recovery.recover import Recovery, recovery_is_right
+from ventilator.recovery.recover import Recovery
+from ventilator.recovery.trust import recovery_is_right
 from ventilator.runs.dataset import Dataset
 from ventilator.settings import Settings
 from ventilator.training.examples import Examples

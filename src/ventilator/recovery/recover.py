@@ -1,4 +1,4 @@
-"""Recovering exact pressures from `u_in` by inverting the controller. Decoding never reads a label."""
+"""Recovering exact pressures from `u_in` by inverting the controller. Never reads a label."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,13 @@ import joblib
 import numpy as np
 
 from ventilator.data.breaths import MIN_WINDOW, Breaths
-from ventilator.data.grid import GRID_STEP, LOWEST_PRESSURE, is_on_grid, to_level, to_pressure
+from ventilator.data.grid import GRID_STEP, LOWEST_PRESSURE, to_pressure
 from ventilator.data.law import NOISY_GAINS, look_up_lungs, snap_to_ticks
 from ventilator.data.phase import find_phase
 from ventilator.data.predictions import DECIMALS
 from ventilator.files import digest_parts
 from ventilator.fingerprints import fingerprint
-from ventilator.recovery.precision import count_digits, find_blurred, restore_precision
+from ventilator.recovery.precision import find_blurred, restore_precision
 from ventilator.threads import Advance, ignore_progress, map_in_threads
 
 RECOVERY_STEPS = MIN_WINDOW  # the rig breathes in for no longer
@@ -20,11 +20,7 @@ CHUNK = 256  # breaths
 BUDGET = 60_000  # combinations that one search may list
 GUIDED_BUDGET = 400_000  # with a model's guess
 LEAST_GUESS_SCALE = 0.5  # levels
-LEAST_AGREEMENT = 0.95  # of recovered rows with their labels; on the rig's data it is 0.9999
 GUESS_SHARPNESS = 0.35  # the prior's tails are heavy, so its scale is less than the expected error
-SAMPLED_BREATHS = 500
-FEWEST_DIGITS = 7
-FLOAT16_SLACK = 0.016  # cmH2O
 KNOWN_SCALE = 0.1  # for a level that an earlier decoding found
 
 
@@ -125,27 +121,3 @@ def tabulate_recovered(breaths: Breaths, advance: Advance = ignore_progress) -> 
     ids = breaths.id[breaths.locate(every, RECOVERY_STEPS)[0][level >= 0]]
     order = np.argsort(ids, kind="stable")
     return {"id": ids[order], "pressure": to_pressure(level[level >= 0][order]).round(DECIMALS)}
-
-
-def labels_are_on_grid(train: Breaths, chosen: np.ndarray) -> bool:
-    labels = train.cut_labels(chosen, RECOVERY_STEPS)
-    return is_on_grid(labels[~np.isnan(labels)])
-
-
-def recovery_is_right(train: Breaths, chosen: np.ndarray, recovery: Recovery) -> bool:
-    """Whether what is recovered of these training breaths agrees with their labels."""
-    level = recovery.level[chosen]
-    labels = train.cut_labels(chosen, RECOVERY_STEPS)[level >= 0]
-    if not len(labels) or not labels_are_on_grid(train, chosen):
-        return False
-    return bool(np.mean(to_level(labels) == level[level >= 0]) >= LEAST_AGREEMENT)
-
-
-def is_too_rounded_to_tell(train: Breaths, chosen: np.ndarray, recovery: Recovery) -> bool:
-    """Whether these breaths may well be the rig's, though they have too few digits left to recover anything."""
-    sample = chosen[:: len(chosen) // SAMPLED_BREATHS + 1]
-    labels = train.cut_labels(sample, RECOVERY_STEPS)
-    is_rounded = count_digits(train.u_in[train.locate(sample, RECOVERY_STEPS)[0]]) <= FEWEST_DIGITS
-    return (
-        is_rounded and not recovery.count_rows()[chosen].any() and is_on_grid(labels[~np.isnan(labels)], FLOAT16_SLACK)
-    )

@@ -17,6 +17,7 @@ from ventilator.report import plots
 from ventilator.runs.code import describe_edits
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import REPORT, Run
+from ventilator.runs.spelling import describe_run
 from ventilator.runs.status import list_caveats, require_current
 
 STYLE = """
@@ -44,7 +45,7 @@ def write_report(run: Run, data: Dataset) -> Path:
     else:
         require_current(run)
         body = ["<p>The run has no out-of-fold predictions, so there is no CV.</p>"]
-    parts = [f"<h1>{title}</h1><p>{run.kind.capitalize()}: <code>{escape(run.describe())}</code>. {sizes}.</p>"]
+    parts = [f"<h1>{title}</h1><p>{run.kind.capitalize()}: <code>{escape(describe_run(run))}</code>. {sizes}.</p>"]
     parts += [f'<p class="warning">{escape(warning)}</p>' for warning in warnings if warning]
     parts += body
     for leaf in run.list_leaves():

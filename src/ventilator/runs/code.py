@@ -16,10 +16,10 @@ from ventilator.settings import Settings
 
 PREDICTING = (
     "pipeline.inference.Predictor",
-    "recovery.recover.recovery_is_right",
-    "recovery.recover.is_too_rounded_to_tell",
+    "recovery.trust.recovery_is_right",
+    "recovery.trust.is_too_rounded_to_tell",
 )
-LIFTING = ("pipeline.lift.lift_predictions", "recovery.recover.recovery_is_right")
+LIFTING = ("pipeline.lift.lift_predictions", "recovery.trust.recovery_is_right")
 ENSEMBLING = ("ensemble.gather_out_of_fold", "ensemble.gather_test", "score.score_out_of_fold")
 
 

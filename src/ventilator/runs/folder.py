@@ -1,9 +1,7 @@
 """A run's folder: what it was made from, and its jobs."""
 
 import json
-import shlex
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,7 +14,7 @@ from ventilator.files import digest_parts, read_json
 from ventilator.runs import format1
 from ventilator.runs.dataset import DataRecord, Dataset
 from ventilator.runs.step import Record, Step
-from ventilator.settings import PRESETS, Settings, load_settings, resolve_settings, to_arguments
+from ventilator.settings import Settings, load_settings
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
@@ -188,38 +186,6 @@ class Run:
         if self.kind == "blend":
             return all(member.run.has_cv for member in self.members)
         return bool(self.config["imported"]["oof"]) if self.kind == "imported" else not self.settings.all_data
-
-    def refer(self) -> str:
-        """The options that a command needs to train it further."""
-        return shlex.join(to_arguments({"name": self.name, "plugin": self.config.get("plugins") or None}))
-
-    def describe(self) -> str:
-        """For a trained run, options that can be pasted into a command."""
-        if self.kind == "blend":
-            return " + ".join(member.run.name for member in self.members)
-        if self.kind == "imported":
-            return f"from {self.config['imported']['test']}"
-        return shlex.join(to_arguments(self.list_options()))
-
-    def list_options(self) -> dict[str, Any]:
-        """The fewest options that start a run with these settings."""
-        preset, settings = self.config["preset"], asdict(self.settings)
-        usual = PRESETS.get(preset, Settings())
-        options = {"preset": preset, "plugin": list(self.config.get("plugins", ())) or None}
-        if self.settings.backbone != usual.backbone:
-            options["backbone"] = self.settings.backbone
-        with suppress(UserError):  # a plugin's backbone has the preset's own rates
-            usual = resolve_settings(preset, {"backbone": self.settings.backbone})
-        options |= {name: value for name, value in settings.items() if value != getattr(usual, name)}
-        if not self.config["request"]["overrides"].get("threads"):
-            options.pop("threads", None)
-        kept = [name for name in usual.features if name in self.settings.features]
-        added = self.settings.features[len(kept) :]
-        if len(kept) > len(usual.features) / 2 and (*kept, *added) == self.settings.features:
-            options.pop("features", None)
-            options["add_features"] = added or None
-            options["drop_features"] = [name for name in usual.features if name not in kept] or None
-        return options | {"fold_file": self.config["request"]["fold_file"]}
 
     def read_folds(self, data: Dataset) -> np.ndarray:
         """Each training breath's fold, from the run's own copy."""

@@ -6,6 +6,7 @@ from typing import Any
 from ventilator.errors import UserError
 from ventilator.files import digest_file, digest_parts
 from ventilator.runs.folder import Job, Run, is_run
+from ventilator.runs.spelling import refer_to
 from ventilator.runs.step import Record
 
 
@@ -20,7 +21,7 @@ def require_receipts(run: Run) -> dict[str, Record]:
     receipts = {job.label: job.read_receipt() for job in run.jobs}
     if missing := [label for label, receipt in receipts.items() if not receipt]:
         stage = "train" if run.kind == "trained" else "ensemble"
-        raise UserError(f"Run {run.name} has not finished {', '.join(missing)}. Run `{stage} {run.refer()}`.")
+        raise UserError(f"Run {run.name} has not finished {', '.join(missing)}. Run `{stage} {refer_to(run)}`.")
     return {label: receipt for label, receipt in receipts.items() if receipt}
 
 

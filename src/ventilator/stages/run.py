@@ -7,6 +7,7 @@ from ventilator.pipeline.held_out import load_held_out
 from ventilator.report.page import write_report
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import Run
+from ventilator.runs.spelling import refer_to
 from ventilator.runs.status import list_finished
 from ventilator.runs.workspace import DEFAULT_INPUT
 from ventilator.stages import download, submit
@@ -42,4 +43,4 @@ def _say_so_far(run: Run, data: Dataset) -> None:
     held_out = load_held_out(run, data)
     say(f"MAE on {format_folds(held_out.finished)}: {describe_score(held_out.errors.summarise())}")
     say_notes(run)
-    say(f"Other folds are still to train. Carry on with: run {run.refer()}")
+    say(f"Other folds are still to train. Carry on with: run {refer_to(run)}")

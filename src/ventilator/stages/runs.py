@@ -9,6 +9,7 @@ from ventilator.competition.ledger import find_score
 from ventilator.errors import UserError
 from ventilator.runs.code import list_edits
 from ventilator.runs.folder import Run, list_runs
+from ventilator.runs.spelling import describe_run
 from ventilator.runs.status import explain_staleness, list_caveats
 from ventilator.runs.workspace import Workspace
 from ventilator.stages.console import format_duration, format_score, say, say_table
@@ -68,7 +69,7 @@ def _describe(run: Run) -> Row:
         folds if cv else "-",
         _describe_code(run),
         (metrics and find_score(run)) or "-",
-        run.describe(),
+        describe_run(run),
     ]
     return Row((data, cv.get("mae", math.inf)), cells, list_caveats(run) if cv else [])
 

@@ -16,6 +16,7 @@ from ventilator.report.plots import plot_sweep, render
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import Run
 from ventilator.runs.planning import plan_run
+from ventilator.runs.spelling import list_options
 from ventilator.runs.workspace import Workspace
 from ventilator.settings import to_arguments
 from ventilator.stages.config import normalise, read_toml
@@ -95,7 +96,7 @@ def _conclude(search: Search) -> None:
     by_setting = {name: [each[name] for each in values] for name in search.space.table}
     write_bytes(search.folder / "sweep.png", render(plot_sweep(list(map(_get_score, trials)), dict(by_setting))))
     best = Run(search.locate_trial(ranked[0].number))
-    recipe = {"input": best.data.input} | {name: v for name, v in best.list_options().items() if v is not None}
+    recipe = {"input": best.data.input} | list_options(best)
     recipe.pop("threads", None)
     if "lung_share" not in best.config["request"]["overrides"]:  # it followed from the steps, which may be raised
         recipe.pop("lung_share", None)
