@@ -15,7 +15,7 @@ from ventilator.errors import UserError
 from ventilator.files import digest_parts, lock_folder, write_atomically
 from ventilator.jobs.results import ensemble_run
 from ventilator.jobs.saved_models import predict_in_threads
-from ventilator.pipeline.lift import lift_predictions
+from ventilator.pipeline.lift import learn_lung, lift_predictions
 from ventilator.recovery.trust import labels_are_on_grid, recovery_is_right
 from ventilator.runs.code import fingerprint_predicting
 from ventilator.runs.dataset import Dataset
@@ -23,6 +23,7 @@ from ventilator.runs.folder import FOLDS, OUT_OF_FOLD, TEST, Run
 from ventilator.runs.provenance import save_config, start_config
 from ventilator.runs.workspace import replace_folder, require_replaceable
 from ventilator.threads import Advance, ignore_progress
+from ventilator.training.devices import prepare_cpu
 
 
 def import_run(
@@ -64,13 +65,15 @@ def lift_imported(run: Run, data: Dataset, advance: Advance = ignore_progress) -
     def lift(name: str, breaths: Breaths, chosen: np.ndarray, training: np.ndarray) -> Predictions:
         given = _read_given(run, name)
         on_grid = labels_are_on_grid(data.train, training)
-        trusted = None
+        trusted = lung = None
         if run.recovers and recovery_is_right(data.train, training, recoveries["train"]):
             trusted = recoveries["test" if name == "test" else "train"]
+            prepare_cpu(1)
+            lung = learn_lung(data, training)
 
         def lift_chunk(part: np.ndarray) -> Predictions:
             advance(len(part))
-            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(part))
+            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(part), lung)
 
         return predict_in_threads(lift_chunk, chosen, "cpu")
 

@@ -44,7 +44,10 @@ def fill_gaps(chunk: Chunk, known: Recovery, network: Estimate, filler: Estimate
     recovered = torch.from_numpy(known.to_pressures(chunk.steps))
     pinned = pin_down(torch.from_numpy(network.pressure), recovered).numpy()
     if filler is None:
-        return obey_clues(chunk, known, Estimate(pinned, guess_error(recovered)))
+        guess = Estimate(pinned, guess_error(recovered))
+        return obey_clues(
+            chunk, known, ask_lung(lung, chunk, known, guess)._replace(error=guess.error) if lung else guess
+        )
     guess = Estimate((filler.pressure + pinned) / 2, filler.error)
     if lung is None:
         return guess

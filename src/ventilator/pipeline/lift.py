@@ -1,17 +1,32 @@
-"""Recovery for anybody's predictions: the exact rows, the gaps pinned down, and the guided second decoding."""
+"""Recovery for anybody's predictions: the exact rows, a lung for the gaps, and the guided second decoding."""
+
+import math
 
 import numpy as np
 
 from ventilator.data.breaths import Breaths
 from ventilator.data.predictions import Predictions, concatenate
+from ventilator.models.lung import Lung
 from ventilator.pipeline.fill import Chunk, Estimate
 from ventilator.pipeline.guided import recover_and_fill
 from ventilator.pipeline.inference import split_into_chunks
+from ventilator.pipeline.lung_training import train_plain_lung
+from ventilator.pipeline.split import Fold
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
+from ventilator.runs.dataset import Dataset
+from ventilator.settings import QUICK_SIZE, Settings
+from ventilator.training.loop import Watch
+
+
+def learn_lung(data: Dataset, training: np.ndarray) -> Lung:
+    """As for `quick`, from these breaths' labels alone."""
+    steps = math.ceil(Settings().steps * min(1, len(training) / QUICK_SIZE))
+    fold = Fold(data, Settings(steps=steps), RECOVERY_STEPS, 0, 0, training, training[:0], "cpu")
+    return train_plain_lung(fold, Watch())
 
 
 def lift_predictions(
-    breaths: Breaths, chosen: np.ndarray, given: np.ndarray, on_grid: bool, recovery: Recovery | None
+    breaths: Breaths, chosen: np.ndarray, given: np.ndarray, on_grid: bool, recovery: Recovery | None, lung: Lung | None
 ) -> Predictions:
     """`given` has a pressure for each row of `breaths`. `recovery` covers the chosen breaths."""
     parts = []
@@ -20,7 +35,7 @@ def lift_predictions(
         pressure = given[breaths.locate(chunk.chosen, steps)[0]]
         theirs = Estimate(pressure, np.full_like(pressure, np.nan))
         if recovery:
-            parts.append(recover_and_fill(chunk, theirs, recovery.select(places)))
+            parts.append(recover_and_fill(chunk, theirs, recovery.select(places), lung=lung))
         else:
             parts.append(chunk.tabulate(theirs, on_grid))
     return concatenate(parts)

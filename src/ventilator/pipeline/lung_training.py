@@ -12,11 +12,12 @@ from ventilator.models.lung import Lung, describe_breaths
 from ventilator.models.network import Network, run_in_batches
 from ventilator.pipeline.split import Fold
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
-from ventilator.training.examples import Examples, join_examples
+from ventilator.training.examples import Examples, join_examples, mix_examples
 from ventilator.training.loop import Watch, run_steps
 
 CHUNK = 2000  # breaths
 MOST_BREATHS = 40_000  # from each file; a model of this size gains nothing from more
+RECOVERED_SHARE = 0.7  # of the first draws, at most; it falls to half
 LEARNING_RATE = 0.015
 WEIGHT_DECAY_AN_EPOCH = 0.0026  # the more often it sees each breath, the more it must forget
 WEIGHT_DECAY = (0.02, 0.15)
@@ -27,8 +28,11 @@ def train_plain_lung(fold: Fold, watch: Watch) -> Lung:
 
 
 def train_lung(fold: Fold, watch: Watch, plain_lung: Lung | None, network: Network) -> Lung:
-    parts = [_show_labels(fold, fold.training[:MOST_BREATHS]), _show_recovered(fold, network)]
-    return _fit(fold, "lung", join_examples(parts), watch, plain_lung)
+    labelled = _show_labels(fold, fold.training[:MOST_BREATHS])
+    recovered = _show_recovered(fold, network)
+    if len(recovered.pool) > len(labelled.pool):  # only labels show the gaps, so they must not be drowned
+        return _fit(fold, "lung", mix_examples(labelled, recovered, RECOVERED_SHARE), watch, plain_lung)
+    return _fit(fold, "lung", join_examples([labelled, recovered]), watch, plain_lung)
 
 
 def _fit(fold: Fold, model: str, examples: Examples, watch: Watch, start: Lung | None) -> Lung:
