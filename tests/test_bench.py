@@ -252,6 +252,13 @@ def test_an_import_with_other_ids_is_refused_by_name(root, theirs, edit, part):
     assert not (root / "outputs/theirs").exists()
 
 
+def test_a_poor_lung_does_not_spoil_a_good_import(data, root, theirs):
+    train = pd.read_csv(data / "train.csv")
+    train.assign(pressure=train.pressure + 0.05).to_csv("oof.csv", index=False)
+    succeed(*theirs, "--oof", "oof.csv")
+    assert read_json("outputs/theirs/metrics.json")["cv"]["mae"] < 0.005
+
+
 def test_the_export_is_the_cv_and_can_be_imported_but_labels_cannot(data, root, theirs):
     succeed("export", "--out", "rows.csv")
     rows = pd.read_csv("rows.csv")

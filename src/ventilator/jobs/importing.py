@@ -15,7 +15,7 @@ from ventilator.errors import UserError
 from ventilator.files import digest_parts, lock_folder, write_atomically
 from ventilator.jobs.results import ensemble_run
 from ventilator.jobs.saved_models import predict_in_threads
-from ventilator.pipeline.lift import learn_lung, lift_predictions
+from ventilator.pipeline.lift import learn_lung, lift_predictions, weigh_lung
 from ventilator.recovery.trust import labels_are_on_grid, recovery_is_right
 from ventilator.runs.code import fingerprint_predicting
 from ventilator.runs.dataset import Dataset
@@ -66,14 +66,16 @@ def lift_imported(run: Run, data: Dataset, advance: Advance = ignore_progress) -
         given = _read_given(run, name)
         on_grid = labels_are_on_grid(data.train, training)
         trusted = lung = None
+        weight = 0.0
         if run.recovers and recovery_is_right(data.train, training, recoveries["train"]):
             trusted = recoveries["test" if name == "test" else "train"]
             prepare_cpu(1)
-            lung = learn_lung(data, training)
+            lung, miss = learn_lung(data, training)
+            weight = weigh_lung(miss, breaths, given, trusted)
 
         def lift_chunk(part: np.ndarray) -> Predictions:
             advance(len(part))
-            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(part), lung)
+            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(part), lung, weight)
 
         return predict_in_threads(lift_chunk, chosen, "cpu")
 

@@ -39,15 +39,20 @@ class Chunk(NamedTuple):
         return Predictions.from_network(ids, network.pressure[scored], network.error[scored], on_grid)
 
 
-def fill_gaps(chunk: Chunk, known: Recovery, network: Estimate, filler: Estimate | None, lung: Lung | None) -> Estimate:
-    """The networks guess. The lung breathes through each gap, drawn to that guess as far as the networks are sure."""
+def fill_gaps(
+    chunk: Chunk, known: Recovery, network: Estimate, filler: Estimate | None, lung: Lung | None, lung_weight: float
+) -> Estimate:
+    """The networks guess. The lung breathes through each gap, drawn to that guess as far as the networks are sure.
+
+    Without a gap filler to say how sure, the lung's paths count for `lung_weight`.
+    """
     recovered = torch.from_numpy(known.to_pressures(chunk.steps))
     pinned = pin_down(torch.from_numpy(network.pressure), recovered).numpy()
     if filler is None:
         guess = Estimate(pinned, guess_error(recovered))
-        return obey_clues(
-            chunk, known, ask_lung(lung, chunk, known, guess)._replace(error=guess.error) if lung else guess
-        )
+        if lung is not None:
+            pinned = pinned + lung_weight * (ask_lung(lung, chunk, known, guess).pressure - pinned)
+        return obey_clues(chunk, known, guess._replace(pressure=pinned))
     guess = Estimate((filler.pressure + pinned) / 2, filler.error)
     if lung is None:
         return guess

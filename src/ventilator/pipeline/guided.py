@@ -17,7 +17,12 @@ AskFiller = Callable[[Recovery, np.ndarray], Estimate]  # takes what is known of
 
 
 def recover_and_fill(
-    chunk: Chunk, network: Estimate, alone: Recovery, ask_filler: AskFiller | None = None, lung: Lung | None = None
+    chunk: Chunk,
+    network: Estimate,
+    alone: Recovery,
+    ask_filler: AskFiller | None = None,
+    lung: Lung | None = None,
+    lung_weight: float = 1,
 ) -> Predictions:
     """`alone` is what was recovered without a model."""
     scored = chunk.breaths.locate_scored(chunk.chosen, chunk.steps)[1]
@@ -32,7 +37,9 @@ def recover_and_fill(
         if len(part):
             filler = ask_filler(known, part) if ask_filler else None
             own = Estimate(network.pressure[part], network.error[part])
-            pressure[part], error[part] = fill_gaps(chunk._replace(chosen=chunk.chosen[part]), known, own, filler, lung)
+            pressure[part], error[part] = fill_gaps(
+                chunk._replace(chosen=chunk.chosen[part]), known, own, filler, lung, lung_weight
+            )
         return part
 
     # The gap models expect hard breaths. An ordinary one that only lacks digits is better left to the network.

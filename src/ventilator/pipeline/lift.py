@@ -15,18 +15,36 @@ from ventilator.pipeline.split import Fold
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
 from ventilator.runs.dataset import Dataset
 from ventilator.settings import QUICK_SIZE, Settings
-from ventilator.training.loop import Watch
+from ventilator.training.loop import History, Watch
+
+GAP_GROWTH = 2.0  # a lung's error over a gap, in its errors one step ahead
 
 
-def learn_lung(data: Dataset, training: np.ndarray) -> Lung:
-    """As for `quick`, from these breaths' labels alone."""
+def learn_lung(data: Dataset, training: np.ndarray) -> tuple[Lung, float]:
+    """As for `quick`, from these breaths' labels alone. Also its MAE one step ahead."""
     steps = math.ceil(Settings().steps * min(1, len(training) / QUICK_SIZE))
     fold = Fold(data, Settings(steps=steps), RECOVERY_STEPS, 0, 0, training, training[:0], "cpu")
-    return train_plain_lung(fold, Watch())
+    curves: list[History] = []
+    lung = train_plain_lung(fold, Watch(report=lambda _, history: curves.append(history)))
+    return lung, curves[-1][-1]["train"] or 0.0
+
+
+def weigh_lung(lung_miss: float, breaths: Breaths, given: np.ndarray, recovery: Recovery) -> float:
+    """A lung must not spoil a better model. How good that is shows, without labels, on the recovered rows."""
+    rows = breaths.locate(np.arange(len(breaths)), RECOVERY_STEPS)[0]
+    misses = np.abs(given[rows] - recovery.to_pressures(RECOVERY_STEPS))[recovery.level >= 0]
+    their_miss = float(misses.mean()) if len(misses) else 0.0
+    return min(1.0, (their_miss / (GAP_GROWTH * lung_miss)) ** 2)
 
 
 def lift_predictions(
-    breaths: Breaths, chosen: np.ndarray, given: np.ndarray, on_grid: bool, recovery: Recovery | None, lung: Lung | None
+    breaths: Breaths,
+    chosen: np.ndarray,
+    given: np.ndarray,
+    on_grid: bool,
+    recovery: Recovery | None,
+    lung: Lung | None,
+    lung_weight: float,
 ) -> Predictions:
     """`given` has a pressure for each row of `breaths`. `recovery` covers the chosen breaths."""
     parts = []
@@ -35,7 +53,7 @@ def lift_predictions(
         pressure = given[breaths.locate(chunk.chosen, steps)[0]]
         theirs = Estimate(pressure, np.full_like(pressure, np.nan))
         if recovery:
-            parts.append(recover_and_fill(chunk, theirs, recovery.select(places), lung=lung))
+            parts.append(recover_and_fill(chunk, theirs, recovery.select(places), None, lung, lung_weight))
         else:
             parts.append(chunk.tabulate(theirs, on_grid))
     return concatenate(parts)

@@ -19,7 +19,12 @@ PREDICTING = (
     "recovery.trust.recovery_is_right",
     "recovery.trust.is_too_rounded_to_tell",
 )
-LIFTING = ("pipeline.lift.lift_predictions", "pipeline.lift.learn_lung", "recovery.trust.recovery_is_right")
+LIFTING = (
+    "pipeline.lift.lift_predictions",
+    "pipeline.lift.learn_lung",
+    "pipeline.lift.weigh_lung",
+    "recovery.trust.recovery_is_right",
+)
 ENSEMBLING = ("ensemble.gather_out_of_fold", "ensemble.gather_test", "score.score_out_of_fold")
 
 
