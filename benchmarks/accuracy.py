@@ -68,7 +68,9 @@ def main(root: Path, seeds: int) -> None:
     enlarge_test_file(real, root / "larger")
     run, train = Run(root / "outputs/quick"), Dataset(real, root / "outputs/.cache").train
     every, lines = np.arange(len(train)), []
-    print_row("Seed", "Network", "With recovery", "Larger test file", "Network imported", "Recovered of whole breaths")
+    print_row(
+        "Seed", "Network", "With recovery", "Larger test file", "Network imported", "Recovered of 80-step breaths"
+    )
     with ProcessPoolExecutor(2) as pool:
         larger = list(pool.map(partial(predict_with_larger_test, root), run.jobs))
     for seed in range(seeds):

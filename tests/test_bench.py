@@ -256,7 +256,8 @@ def test_a_poor_lung_does_not_spoil_a_good_import(data, root, theirs):
     train = pd.read_csv(data / "train.csv")
     train.assign(pressure=train.pressure + 0.05).to_csv("oof.csv", index=False)
     succeed(*theirs, "--oof", "oof.csv")
-    assert read_json("outputs/theirs/metrics.json")["cv"]["mae"] < 0.005
+    cv = read_json("outputs/theirs/metrics.json")["cv"]
+    assert cv["mae"] < cv["network_mae"] * (1 - cv["recovered_share"])  # the gaps are better than they were given
 
 
 def test_the_export_is_the_cv_and_can_be_imported_but_labels_cannot(data, root, theirs):
