@@ -6,6 +6,7 @@ python benchmarks/training_speed.py [DEVICE [PRESET]]
 import sys
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 
 import joblib
@@ -21,19 +22,19 @@ from ventilator.simulation.marked_files import write_simulated
 from ventilator.training.devices import choose_device, prepare_cpu
 from ventilator.training.loop import fit_scaling, run_steps
 
-STEPS = 40
+EPOCH = 40  # steps
 
 
-def time_plain_loop(breaths: Breaths, settings: Settings, device: str) -> float:
+def time_plain_loop(breaths: Breaths, settings: Settings, device: str, epochs: int) -> float:
     """A DataLoader, AdamW and torch's defaults."""
     examples = make_examples(breaths, np.arange(len(breaths)), 32, settings)
     network = Network(examples.features.shape[-1], settings)
     fit_scaling(network, examples)
     optimizer = torch.optim.AdamW(network.to(device).parameters())
     loader = DataLoader(TensorDataset(examples.features, examples.real, examples.pressure), settings.batch_size, True)
-    for _ in range(2):  # the first epoch warms up
+    for count in (1, epochs):  # the first warms up
         began = time.perf_counter()
-        for batch in loader:
+        for batch in chain(*[loader] * count):
             features, real, pressure = (tensor.to(device) for tensor in batch)
             loss = (network(features, real).centre - pressure.nan_to_num()).abs()[~pressure.isnan()].mean()
             optimizer.zero_grad()
@@ -43,14 +44,14 @@ def time_plain_loop(breaths: Breaths, settings: Settings, device: str) -> float:
     return time.perf_counter() - began
 
 
-def time_our_loop(breaths: Breaths, settings: Settings, device: str) -> float:
+def time_our_loop(breaths: Breaths, settings: Settings, device: str, epochs: int) -> float:
     prepare_cpu(1)
     examples = make_examples(breaths, np.arange(len(breaths)), 32, settings, device)
     network = Network(examples.features.shape[-1], settings).to(device)
     fit_scaling(network, examples)
-    for _ in range(2):
+    for count in (1, epochs):
         began = time.perf_counter()
-        run_steps(network, examples, settings, STEPS, seed=0)
+        run_steps(network, examples, settings, count * EPOCH, seed=0)
     return time.perf_counter() - began
 
 
@@ -58,12 +59,13 @@ def compare_training(device: str, preset: str = "laptop") -> None:
     """On a CPU the plain loop shares one model among the cores, and ours trains a fold on each."""
     settings = resolve_settings(preset, {"lung_share": 0, "target_loss": 0})
     with tempfile.TemporaryDirectory() as folder:
-        write_simulated(Path(folder), STEPS * settings.batch_size, 1, seed=0)
+        write_simulated(Path(folder), EPOCH * settings.batch_size, 1, seed=0)
         breaths = read_breaths(Path(folder) / "train.csv", labelled=True)
-    plain = len(breaths) / time_plain_loop(breaths, settings, device)
-    workers = joblib.cpu_count() if device == "cpu" else 1
-    seconds = joblib.Parallel(workers)(joblib.delayed(time_our_loop)(breaths, settings, device) for _ in range(workers))
-    ours = sum(len(breaths) / each for each in seconds)
+    epochs, workers = (3, joblib.cpu_count()) if device == "cpu" else (15, 1)
+    work = breaths, settings, device, epochs
+    plain = epochs * len(breaths) / time_plain_loop(*work)
+    seconds = joblib.Parallel(workers)(joblib.delayed(time_our_loop)(*work) for _ in range(workers))
+    ours = sum(epochs * len(breaths) / each for each in seconds)
     print_row(
         f"Training, {preset} on {device}", f"plain loop {plain:,.0f}/s", f"ours {ours:,.0f}/s", f"{ours / plain:.2f}x"
     )

@@ -11,8 +11,7 @@ import torch
 
 from ventilator.errors import OutOfTime
 from ventilator.models.witness import make_witness_inputs
-from ventilator.pipeline.lung_training import train_plain_lung
-from ventilator.pipeline.recipe import train_filler, train_network
+from ventilator.pipeline.recipe import train_models
 from ventilator.pipeline.split import Fold
 from ventilator.registry import find_backbone
 from ventilator.runs.dataset import Dataset
@@ -20,7 +19,7 @@ from ventilator.runs.folder import Job, Run
 from ventilator.runs.spelling import list_options
 from ventilator.runs.status import require_receipts
 from ventilator.runs.teachers import find_lessons
-from ventilator.runs.weights import LUNGS, build_model, load_model
+from ventilator.runs.weights import build_model, load_model
 from ventilator.settings import Settings
 from ventilator.training.devices import prepare_cpu
 from ventilator.training.examples import Batch, Examples
@@ -51,14 +50,9 @@ def rehearse(run: Run, data: Dataset, jobs: Sequence[Job], force: bool) -> None:
 
 def _try_the_recipes(run: Run, data: Dataset) -> None:
     """One step of each, on a few breaths."""
-    has_lung = run.settings.count_steps().keys() & set(LUNGS)
-    settings = replace(run.settings, steps=1, batch_size=4, lung_share=0.5 if has_lung else 0)
+    settings = replace(run.settings, steps=1, batch_size=4)
     few = np.flatnonzero(data.train.scored_lengths)[:FEW_BREATHS]
-    fold = Fold(data, settings, run.window, 0, 0, few, few, "cpu")
-    plain_lung = train_plain_lung(fold, Watch()) if has_lung and fold.follows_law else None
-    network = train_network(fold, Watch(), None, None, plain_lung)
-    if run.recovers and fold.follows_law:
-        train_filler(fold, Watch(), network)
+    train_models(Fold(data, settings, run.window, 0, 0, few, few, "cpu"), lambda model, recipe: recipe(Watch()))
 
 
 def _try_one_pass(run: Run, model: str) -> None:

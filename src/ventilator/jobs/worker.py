@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,9 @@ from ventilator.files import lock_folder
 from ventilator.fingerprints import read_package
 from ventilator.jobs.curves import Curves
 from ventilator.jobs.saved_models import load_predictor
-from ventilator.models.network import Model, Network
+from ventilator.models.network import Network
 from ventilator.pipeline.ensemble import gather_test
-from ventilator.pipeline.inference import PREDICTING_MODELS
-from ventilator.pipeline.lung_training import train_lung, train_plain_lung
-from ventilator.pipeline.recipe import train_filler, train_network
+from ventilator.pipeline.recipe import Recipe, train_models
 from ventilator.pipeline.score import measure_errors
 from ventilator.pipeline.split import Fold
 from ventilator.plugins import Plugin
@@ -82,24 +81,12 @@ class Task:
         split = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         fold = Fold(data, run.settings, run.window, job.fold, job.seed, *split, device)
 
-        steps = run.settings.count_steps()
-        plain_lung = None
-        if "plain_lung" in steps and fold.follows_law:
-            plain_lung = self._train(fold, "plain_lung", lambda watch: train_plain_lung(fold, watch))
+        models = train_models(
+            fold, partial(self._train, fold), self._find_start, partial(self._read_pseudo_labels, fold)
+        )
+        self._predict(fold, list(models))
 
-        def train_plain(watch: Watch) -> Model:
-            return train_network(fold, watch, self._find_start("network"), self._read_pseudo_labels(fold), plain_lung)
-
-        network = self._train(fold, "network", train_plain)
-        models = ["network"]
-        if run.recovers and fold.follows_law:
-            self._train(fold, "filler", lambda watch: train_filler(fold, watch, self._find_start("filler") or network))
-            if "lung" in steps:
-                self._train(fold, "lung", lambda watch: train_lung(fold, watch, plain_lung, network))
-            models = [model for model in PREDICTING_MODELS if model in steps]
-        self._predict(fold, models)
-
-    def _train(self, fold: Fold, model: str, recipe: Callable[[Watch], Model]) -> Any:
+    def _train(self, fold: Fold, model: str, recipe: Recipe) -> Any:
         """The model as it is stored, whether it is trained now or was before."""
         job, step = self.job, self.job.get_training(model)
         stem = job.folder / model

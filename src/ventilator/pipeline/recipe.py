@@ -1,6 +1,8 @@
 """One fold's recipe: which breaths and labels each of its networks learns from."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,13 +10,38 @@ from torch import Tensor
 
 from ventilator.models.gaps import GapFiller, Hints
 from ventilator.models.lung import Lung
-from ventilator.models.network import Network
+from ventilator.models.network import Model, Network
+from ventilator.pipeline.lung_training import train_lung, train_plain_lung
 from ventilator.pipeline.made_up import make_up_examples
 from ventilator.pipeline.split import Fold
 from ventilator.training.examples import Examples, mix_examples
 from ventilator.training.loop import Watch, fit_scaling, run_steps
 
 EASY_WEIGHT = 2  # the gap filler draws a breath in proportion to its unrecovered rows and this many more
+
+Recipe = Callable[[Watch], Model]
+
+
+def train_models(
+    fold: Fold,
+    obtain: Callable[[str, Recipe], Any],
+    find_start: Callable[[str], Network | None] = lambda model: None,
+    read_pseudo_labels: Callable[[], np.ndarray | None] = lambda: None,
+) -> dict[str, Any]:
+    """Those that predict, by name. `obtain` gives a model: by its recipe, or as it was stored earlier."""
+    wanted = fold.settings.count_steps()
+    plain_lung = None
+    if "plain_lung" in wanted and fold.follows_law:
+        plain_lung = obtain("plain_lung", lambda watch: train_plain_lung(fold, watch))
+    network = obtain(
+        "network", lambda watch: train_network(fold, watch, find_start("network"), read_pseudo_labels(), plain_lung)
+    )
+    models = {"network": network}
+    if "filler" in wanted and fold.follows_law:
+        models["filler"] = obtain("filler", lambda watch: train_filler(fold, watch, find_start("filler") or network))
+    if "lung" in wanted and fold.follows_law:
+        models["lung"] = obtain("lung", lambda watch: train_lung(fold, watch, plain_lung, network))
+    return models
 
 
 def train_network(

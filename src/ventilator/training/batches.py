@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ventilator.training.examples import Examples
 
+STEPS_A_TRANSFER = 64  # each makes the host wait for a GPU
+
 
 def draw_batches(examples: Examples, batch_size: int, seed: int, steps: range) -> Iterator[Tensor]:
     if examples.chances is None:
@@ -31,7 +33,11 @@ def draw_by_chance(
 ) -> Iterator[Tensor]:
     """The chances move in a straight line from the first to the last."""
     first, last = (np.cumsum(each) / np.sum(each) for each in chances)
-    for step in steps:
+
+    def draw(step: int) -> np.ndarray:
         when, where = np.random.default_rng([seed, step]).random((2, batch_size))
-        places = np.where(when < step / steps.stop, last.searchsorted(where), first.searchsorted(where))
-        yield pool[torch.from_numpy(places.clip(max=len(pool) - 1)).to(pool.device)]
+        return np.where(when < step / steps.stop, last.searchsorted(where), first.searchsorted(where))
+
+    for start in range(0, len(steps), STEPS_A_TRANSFER):
+        places = np.stack([draw(step) for step in steps[start : start + STEPS_A_TRANSFER]])
+        yield from pool[torch.from_numpy(places.clip(max=len(pool) - 1)).to(pool.device)]

@@ -1,11 +1,13 @@
 """Muon (Keller Jordan et al., 2024) for the weight matrices, AdamW for the rest, and the schedule."""
 
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from ventilator.settings import Settings
+from ventilator.training.devices import autocast
 
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -13,7 +15,7 @@ SMALLEST_MATRIX = 9  # anything thinner gains nothing from orthogonal updates, a
 
 
 class Muon(torch.optim.Optimizer):
-    """Unlike `torch.optim.Muon` it works in float32, which every CPU has, and on all matrices of a shape at once."""
+    """Unlike `torch.optim.Muon` it needs no bfloat16, and works on all matrices of a shape at once."""
 
     # GradScaler then hands over `grad_scale` and `found_inf` as tensors, and the GPU need not wait for the host.
     _step_supports_amp_scaling = True
@@ -42,8 +44,8 @@ class Muon(torch.optim.Optimizer):
             if scale is not None:
                 updates = updates.masked_fill(skipped, 0)
             size = 0.2 * max(updates.shape[1:]) ** 0.5  # as large as AdamW's updates, so that one rate serves both
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(decay).sub_(update, alpha=rate * size)
+            torch._foreach_mul_(matrices, decay)
+            torch._foreach_sub_(matrices, (updates * (rate * size)).unbind())
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -52,10 +54,11 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     x = matrices.mT if is_tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
     linear, cubic, quintic = NEWTON_SCHULZ
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return x.mT if is_tall else x
+    with autocast(x.device):
+        for _ in range(5):
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return (x.mT if is_tall else x).float().contiguous()
 
 
 def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:
@@ -68,11 +71,22 @@ def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.
         else:
             rest.append(parameter)
     groups = [{"params": rest, "weight_decay": 0.0}]
+    adamw = partial(torch.optim.AdamW, fused=True, capturable=next(network.parameters()).is_cuda)
     if settings.optimizer == "adamw":
-        groups.append({"params": matrices, "weight_decay": settings.weight_decay})
-        return [torch.optim.AdamW(groups, fused=True)]
-    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    return [adamw, Muon(matrices, settings.weight_decay)] if matrices else [adamw]
+        return [adamw([*groups, {"params": matrices, "weight_decay": settings.weight_decay}])]
+    for_the_rest = adamw(groups, betas=(0.9, 0.99))
+    return [for_the_rest, Muon(matrices, settings.weight_decay)] if matrices else [for_the_rest]
+
+
+def set_learning_rate(optimizers: list[torch.optim.Optimizer], rate: float) -> None:
+    """On CUDA it is a tensor, changed in place, where a replayed step finds it."""
+    for group in (group for optimizer in optimizers for group in optimizer.param_groups):
+        if torch.is_tensor(group["lr"]):
+            group["lr"].fill_(rate)
+        elif group["params"] and group["params"][0].is_cuda:
+            group["lr"] = torch.tensor(rate, device=group["params"][0].device)
+        else:
+            group["lr"] = rate
 
 
 def compute_learning_rate(step: int, steps: int, settings: Settings) -> float:
