@@ -1,7 +1,9 @@
 """One fold's network, trained by the recipe and scored in this process: the unit of the tuning benchmarks."""
 
+import math
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +22,6 @@ from ventilator.training.loop import Watch
 # The network on labelled breaths alone: no lung, and no loss on the controller's target.
 PLAIN_OPTIONS = {"lung_share": 0, "target_loss": 0, "expected_error": False}
 PLAIN = replace(PRESETS["quick"], steps=4500, learning_rate=0.018, weight_decay=0.15, **PLAIN_OPTIONS)
-PROBE_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,13 @@ def run_trial(
         return Result(seconds, predicted.align(breaths.id[rows[scored]]).network, breaths.pressure[rows[scored]])
 
 
-def count_steps(folder: Path, settings: Settings, seconds: float) -> int:
+def count_steps(train: Callable[[int], Result], seconds: float) -> int:
     """The steps that fit that much CPU time."""
-    run_trial(folder, replace(settings, steps=1))  # pays for the imports
-    fixed = run_trial(folder, replace(settings, steps=1)).seconds
+    train(1)  # pays for the imports
+    fixed = train(1).seconds
     steps = 1
     spent = 0.0
-    while spent < min(PROBE_SECONDS, seconds / 4):
+    while spent < math.sqrt(seconds) / 4:  # a small share of a long budget, and enough of a short one
         steps *= 3
-        spent = run_trial(folder, replace(settings, steps=steps)).seconds - fixed
+        spent = train(steps).seconds - fixed
     return max(1, round((steps - 1) * (seconds - fixed) / spent))

@@ -1,8 +1,10 @@
 import errno
+import fcntl
 import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -11,6 +13,8 @@ import psutil
 import pytest
 from helpers import TINY, fail, launch, snapshot, succeed, wait_until
 
+from ventilator import files
+from ventilator.errors import UserError
 from ventilator.files import lock_folder
 
 LONGER = (*TINY, "--steps", 150)
@@ -129,6 +133,22 @@ def test_a_fold_in_other_hands_is_left_alone(root):
     with lock_folder(root / "outputs/base/fold1/seed0"):
         assert "Another process" in fail("train", "--name", "base", "--force")
     assert snapshot(root / "outputs/base") == before
+
+
+def test_without_flock_a_living_holder_keeps_the_lock_and_a_dead_one_loses_it(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(files, "LEASE_SECONDS", 1.5)
+    with lock_folder(tmp_path):
+        with pytest.raises(UserError, match="Another process"), lock_folder(tmp_path, timeout=0.5):
+            pass
+        claim = (tmp_path / ".lock-lease").read_text()
+    assert socket.gethostname() in claim
+    (tmp_path / ".lock-lease").write_text(claim.replace(socket.gethostname(), "another-node"))
+    with lock_folder(tmp_path, timeout=2):
+        assert "another-node" not in (tmp_path / ".lock-lease").read_text()
 
 
 def test_two_runs_at_once_do_not_corrupt_each_other(data, root, unbroken):

@@ -1,7 +1,5 @@
 import itertools
-import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from hypothesis import strategies as st
 
 from ventilator.data.predictions import Predictions, Source
 from ventilator.errors import OutOfTime, UserError
-from ventilator.jobs import rehearsal
+from ventilator.jobs import timing
 from ventilator.models.heads import Point
 from ventilator.models.network import Network, Output, pull_to_target
 from ventilator.pipeline.ensemble import combine
@@ -22,7 +20,7 @@ from ventilator.training.batches import draw_batches, draw_epochs
 from ventilator.training.examples import Batch, Examples, mix_examples
 from ventilator.training.loop import Watch, run_steps
 from ventilator.training.loss import compute_loss
-from ventilator.training.optimizer import Muon, orthogonalise
+from ventilator.training.optimizer import NEWTON_SCHULZ, Muon, orthogonalise
 
 # Dropout, batch statistics and mixup: every kind of state that a checkpoint must carry.
 SETTINGS = Settings(backbone="cnn-lstm", width=12, batch_size=4, mixup=0.5)
@@ -70,7 +68,7 @@ def test_mixup_mixes_inputs_and_labels_alike():
 @pytest.mark.parametrize("shape", [(3, 40, 16), (2, 16, 40)])
 def test_muons_updates_are_nearly_orthogonal(shape):
     values = torch.linalg.svdvals(orthogonalise(torch.randn(shape) * torch.logspace(0, 1, shape[-1])))
-    assert 0.6 < values.min() <= values.max() < 1.25
+    assert 0.6 < values.min() <= values.max() < 1.35
 
 
 def test_the_target_loss_counts_only_known_targets():
@@ -103,9 +101,9 @@ def test_muon_matches_a_plain_reference():
             matrix.grad = torch.randn_like(matrix)
             momenta[number] = 0.9 * momenta[number] + matrix.grad
             left, values, right = torch.linalg.svd(matrix.grad + 0.9 * momenta[number], full_matrices=False)
-            values = values / values.norm()
-            for _ in range(5):
-                values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+            values = values / values.norm(p=4)
+            for linear, cubic, quintic in NEWTON_SCHULZ:
+                values = linear * values + cubic * values**3 + quintic * values**5
             step = 0.2 * max(matrix.shape) ** 0.5 * (left * values) @ right
             plain[number] = plain[number] * (1 - rate * decay) - rate * step
         muon.step()
@@ -162,16 +160,15 @@ def test_a_diverging_loss_stops_and_keeps_the_last_good_state(tmp_path, monkeypa
     assert reached[0] == 8
 
 
-def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(trained_root, monkeypatch):
-    def estimate(step_seconds, now=math.inf):
-        moments = itertools.accumulate(step_seconds, initial=0)
-        monkeypatch.setattr(rehearsal, "time", SimpleNamespace(perf_counter=moments.__next__, time=lambda: now))
-        return rehearsal.estimate_job_seconds(Run(trained_root / "outputs/base"), "cpu")
+def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(root, monkeypatch):
+    def time_a_step(seconds):
+        return timing._time_a_step(
+            [{"step": 5 * (i + 1), "seconds": sum(seconds[: i + 1])} for i in range(len(seconds))]
+        )
 
-    steady = estimate([1] * 12)
-    assert steady > 8 + 2  # the network's steps and the gap filler's, and then predicting
-    assert estimate([9, 5, 3] + [1] * 9) == steady
-    assert estimate([20], now=0) == pytest.approx(20 * steady)
+    assert time_a_step([90, 70, 40] + [10] * 9) == time_a_step([10]) == 2
+    monkeypatch.setattr(timing, "GUESS_SECONDS", -1)
+    assert 0 < timing.guess_cost(Run(root / "outputs/base"), "cpu").a_step["network"] < 10
 
 
 def member(values, ids=(1, 2), source=Source.NETWORK):

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,13 @@ from ventilator.errors import UserError
 from ventilator.settings import to_arguments
 
 RESULT_FILE = "VENTILATOR_RESULT_FILE"  # the environment variable that tells a stage where to answer
+
+began = time.time()  # when this process's command did
+
+
+def start_clock() -> None:
+    global began
+    began = time.time()
 
 
 def command(stage: str, *arguments: str | Path, **options: Any) -> dict[str, Any]:

@@ -6,14 +6,17 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import xxhash
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLease, Timeout
 
 from ventilator.errors import UserError
+
+LOCK = ".lock"  # how the names of lock files begin
+LEASE_SECONDS = 60.0
 
 
 @contextmanager
@@ -78,11 +81,22 @@ def checksum_file(path: Path) -> str:
 
 @contextmanager
 def lock_folder(folder: Path, timeout: float = -1) -> Iterator[None]:
-    """Keep other processes out. The system frees the lock when its holder dies, so none is ever left over."""
+    """Keep other processes out, until the block ends or this process dies."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / ".lock").acquire(timeout)
+        held = _acquire(folder, timeout)
     except Timeout:
         raise UserError(f"Another process is working on {folder}. Wait for it, or stop it.") from None
     with held:
         yield
+
+
+def _acquire(folder: Path, timeout: float) -> AbstractContextManager:
+    try:
+        return FileLock(folder / LOCK, fallback_to_soft=False).acquire(timeout)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    # Some clusters' file systems have no flock. A lease there runs out once its holder stops renewing it.
+    lease = SoftFileLease(folder / f"{LOCK}-lease", lease_duration=LEASE_SECONDS)
+    return lease.acquire(timeout + LEASE_SECONDS if timeout > 0 else timeout)

@@ -5,6 +5,7 @@ formatting, code that is not reached and the machine all leave them as they are.
 """
 
 import ast
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ COMPUTING = (
 )  # the rest keeps the books
 PASSIVE_FIELDS = ("annotation", "returns", "type_comment", "kind", "ctx")
 ALWAYS = ""  # stands for a module's statements that define no name
+PARSING = threading.Lock()  # Python 3.11 cannot parse in two threads at once
 
 
 @dataclass
@@ -46,7 +48,8 @@ def read_package() -> dict[str, str]:
 def fingerprint(*names: str, skip: tuple[str, ...] = (), plugins: Mapping[str, str] | None = None) -> Fingerprint:
     """For full names such as "ventilator.models.bilstm.BiLstm". `plugins` has texts by module name."""
     texts = {module: plugin.text for module, plugin in LOADED.items()} | dict(plugins or {})
-    return dict(_fingerprint(names, skip, tuple(texts.items())))
+    with PARSING:
+        return dict(_fingerprint(names, skip, tuple(texts.items())))
 
 
 def list_changes(then: Fingerprint, now: Fingerprint) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ventilator.errors import UserError, describe_unknown
 from ventilator.registry import BACKBONES, HEADS, Entry, find_backbone
@@ -86,6 +86,23 @@ class Settings:
 
 
 GAP_SETTINGS = ("recover", "filler_steps", "lung_steps")  # the plain network does not depend on these
+
+
+class Size(NamedTuple):
+    width: int
+    layers: int
+    batch_size: int
+    learning_rate: float
+
+
+# By the breaths that a network must get through before that size beats the one before. See docs/performance.md.
+SIZES = {
+    0: Size(64, 3, 32, 0.011),
+    1_000_000: Size(96, 3, 64, 0.008),
+    3_000_000: Size(128, 3, 128, 0.006),
+    8_000_000: Size(256, 4, 256, 0.005),
+    25_000_000: Size(512, 4, 512, 0.003),
+}
 
 PRESETS = {
     "demo": Settings(steps=400, learning_rate=0.018, weight_decay=0.15),

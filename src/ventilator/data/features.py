@@ -74,6 +74,15 @@ def difference(values: np.ndarray) -> np.ndarray:
     return np.asarray(values - shift(values, 1))
 
 
+def log1p(values: np.ndarray) -> np.ndarray:
+    """Like `arcsinh` below, through `np.log`: on most CPUs numpy's own are several times slower."""
+    return np.log(1 + values)
+
+
+def arcsinh(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.log(np.abs(values) + np.sqrt(values * values + 1)), values)
+
+
 def weigh_newest(dt: np.ndarray, seconds: float) -> np.ndarray:
     return dt / (dt + seconds)
 
@@ -133,35 +142,35 @@ def pace(w: Window) -> list[np.ndarray]:
 @feature
 def valve(w: Window) -> list[np.ndarray]:
     """The flow is far from linear in `u_in`, most of all near zero."""
-    return [np.sqrt(w.u_in), np.log1p(w.u_in), np.log(w.u_in + 0.02), w.u_in == 0, np.log1p(w.u_in) * w.R]
+    return [np.sqrt(w.u_in), log1p(w.u_in), np.log(w.u_in + 0.02), w.u_in == 0, log1p(w.u_in) * w.R]
 
 
 @feature
 def volume(w: Window) -> list[np.ndarray]:
     """Time integrals of `u_in`, and of it through a valve that saturates. Over C they are pressures."""
     saturated = [np.cumsum(np.tanh(w.u_in / limit) * w.dt, axis=1) / w.C for limit in (5, 25)]
-    return [w.volume, np.log1p(w.volume), w.volume / w.C, *saturated]
+    return [w.volume, log1p(w.volume), w.volume / w.C, *saturated]
 
 
 @feature
 def lags(w: Window) -> list[np.ndarray]:
     earlier = [shift(w.u_in, steps) for steps in (1, 2)]
     recent = [smooth(w.u_in, w.dt, seconds) for seconds in (0.05, 0.2)]
-    return earlier + [np.log1p(values) for values in (*earlier, *recent, shift(w.u_in, -1))]
+    return earlier + [log1p(values) for values in (*earlier, *recent, shift(w.u_in, -1))]
 
 
 @feature
 def differences(w: Window) -> list[np.ndarray]:
     """`u_in` answers the pressure, so its smallest wiggles matter: arcsinh shows them beside the large ones."""
     fine = [w.change / 0.1, shift(w.change, -1) / 0.1, w.bend / 0.1, w.drive / 3, difference(w.drive) / 0.3]
-    return [w.change, w.bend, *map(np.arcsinh, fine)]
+    return [w.change, w.bend, *map(arcsinh, fine)]
 
 
 @feature
 def roughness(w: Window) -> list[np.ndarray]:
     """How hard `u_in` wiggles tells the controller's gain."""
     typical = np.median(np.abs(w.bend[:, 2 : 2 + PACE_STEPS]), axis=1, keepdims=True)
-    return [np.log(typical + 0.01), *(np.arcsinh(smooth(np.abs(x), w.dt, 0.1)) for x in (w.change, w.bend))]
+    return [np.log(typical + 0.01), *(arcsinh(smooth(np.abs(x), w.dt, 0.1)) for x in (w.change, w.bend))]
 
 
 def find_feature(name: str) -> Feature:

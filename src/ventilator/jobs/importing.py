@@ -1,22 +1,27 @@
 """Making a run of somebody else's predictions."""
 
+import pickle
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
 
-from ventilator.data.breaths import Breaths
 from ventilator.data.folds import write_folds
 from ventilator.data.outside import read_outside_predictions
 from ventilator.data.predictions import Predictions, concatenate
 from ventilator.errors import UserError
 from ventilator.files import digest_parts, lock_folder, write_atomically
+from ventilator.jobs.local import run_locally
 from ventilator.jobs.results import ensemble_run
 from ventilator.jobs.saved_models import predict_in_threads
-from ventilator.pipeline.lift import learn_lung, lift_predictions, weigh_lung
-from ventilator.recovery.trust import labels_are_on_grid, recovery_is_right
+from ventilator.models.lung import Lung
+from ventilator.pipeline.lift import learn_lung, lift_predictions, measure_miss, weigh_lung
+from ventilator.recovery.recover import Recovery
+from ventilator.recovery.trust import is_too_rounded_to_tell, labels_are_on_grid, recovery_is_right
 from ventilator.runs.code import fingerprint_predicting
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import FOLDS, OUT_OF_FOLD, TEST, Run
@@ -24,6 +29,12 @@ from ventilator.runs.provenance import save_config, start_config
 from ventilator.runs.workspace import replace_folder, require_replaceable
 from ventilator.threads import Advance, ignore_progress
 from ventilator.training.devices import prepare_cpu
+
+
+class _Part(NamedTuple):
+    name: str  # of the given file
+    chosen: np.ndarray  # its breaths
+    training: np.ndarray  # the training breaths whose labels may serve them
 
 
 def import_run(
@@ -60,34 +71,65 @@ def lift_imported(run: Run, data: Dataset, advance: Advance = ignore_progress) -
     """The predictions step of an imported run."""
     (job,) = run.jobs
     began = time.monotonic()
-    recoveries = {which: data.load_recovery(which, joblib.cpu_count()) for which in ("train", "test") if run.recovers}
+    files = {"test": data.test, "oof": data.train} if run.has_cv else {"test": data.test}
+    given = {name: _read_given(run, name) for name in files}
+    parts = [_Part("test", np.arange(len(data.test)), np.arange(len(data.train)))]
+    if run.has_cv:
+        folds = run.read_folds(data)
+        parts += [
+            _Part("oof", np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)) for fold in np.unique(folds)
+        ]
 
-    def lift(name: str, breaths: Breaths, chosen: np.ndarray, training: np.ndarray) -> Predictions:
-        given = _read_given(run, name)
+    cores = joblib.cpu_count()
+    recoveries: dict[str, Recovery] = {}
+    misses: dict[str, float] = {}
+    lungs: dict[int, tuple[Lung, float]] = {}  # by a part's place
+    if run.recovers:
+        recoveries = {"oof": data.load_recovery("train", cores), "test": data.load_recovery("test", cores)}
+        misses = {name: measure_miss(files[name], given[name], recoveries[name]) for name in files}
+        trusted = [i for i, part in enumerate(parts) if recovery_is_right(data.train, part.training, recoveries["oof"])]
+        lungs = dict(zip(trusted, _learn_lungs(data, [parts[i].training for i in trusted]), strict=True))
+
+    def lift(place: int) -> Predictions:
+        name, chosen, training = parts[place]
         on_grid = labels_are_on_grid(data.train, training)
-        trusted = lung = None
+        lung = recovery = None
         weight = 0.0
-        if run.recovers and recovery_is_right(data.train, training, recoveries["train"]):
-            trusted = recoveries["test" if name == "test" else "train"]
-            prepare_cpu(1)
-            lung, miss = learn_lung(data, training)
-            weight = weigh_lung(miss, breaths, given, trusted)
+        if place in lungs:
+            lung, lung_miss = lungs[place]
+            weight = weigh_lung(lung_miss, misses[name])
+        if lung or (run.recovers and is_too_rounded_to_tell(data.train, training, recoveries["oof"])):
+            recovery = recoveries[name]
 
         def lift_chunk(part: np.ndarray) -> Predictions:
             advance(len(part))
-            return lift_predictions(breaths, part, given, on_grid, trusted and trusted.select(part), lung, weight)
+            known = recovery and recovery.select(part)
+            return lift_predictions(files[name], part, given[name], on_grid, known, lung, weight)
 
-        return predict_in_threads(lift_chunk, chosen, "cpu")
+        return predict_in_threads(lift_chunk, chosen, cores)
 
-    results = {TEST: lift("test", data.test, np.arange(len(data.test)), np.arange(len(data.train)))}
-    if run.has_cv:
-        folds = run.read_folds(data)
-        splits = [(np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)) for fold in np.unique(folds)]
-        results[OUT_OF_FOLD] = concatenate([lift("oof", data.train, own, others) for own, others in splits])
+    test, *out_of_fold = map(lift, range(len(parts)))
+    results = {TEST: test, OUT_OF_FOLD: concatenate(out_of_fold)} if run.has_cv else {TEST: test}
     with lock_folder(job.folder):
         for name, predictions in results.items():
             predictions.save(job.folder / name)
         job.predicting.write(results, predicted_by=fingerprint_predicting(run), seconds=time.monotonic() - began)
+
+
+def _learn_lungs(data: Dataset, trainings: list[np.ndarray]) -> list[tuple[Lung, float]]:
+    """Side by side, each in a process of its own, since torch has one seed a process."""
+    errands = [partial(_learn_one_lung, data.folder.resolve(), data.cache.resolve(), each) for each in trainings]
+    outcomes = run_locally(errands, ["cpu"] * joblib.cpu_count(), False, lambda: None)
+    for outcome in outcomes:
+        if outcome.failure:
+            raise UserError(f"A lung could not be trained: {outcome.failure}")
+    return [pickle.loads(outcome.result) for outcome in outcomes]
+
+
+def _learn_one_lung(folder: Path, cache: Path, training: np.ndarray, device: str) -> bytes:
+    """As bytes, since a pipe would share a tensor's memory with a process that is about to end."""
+    prepare_cpu(1)
+    return pickle.dumps(learn_lung(Dataset(folder, cache), training))
 
 
 def _read_given(run: Run, name: str) -> np.ndarray:

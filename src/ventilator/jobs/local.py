@@ -16,7 +16,7 @@ from ventilator.errors import OutOfTime, explain_error
 
 POLL_SECONDS = 0.5
 
-Errand = Callable[[str], None]  # takes a device
+Errand = Callable[[str], object]  # takes a device
 Tick = Callable[[], object]
 
 
@@ -24,16 +24,16 @@ Tick = Callable[[], object]
 class Outcome:
     paused: bool = False
     failure: str | None = None
+    result: Any = None
 
 
 def attempt(task: Errand, device: str) -> Outcome:
     try:
-        task(device)
+        return Outcome(result=task(device))
     except OutOfTime:
         return Outcome(paused=True)
     except Exception as error:
         return Outcome(failure=explain_error(error) or traceback.format_exc())
-    return Outcome()
 
 
 def run_locally(tasks: Sequence[Errand], slots: Sequence[str], crowd: bool, tick: Tick) -> list[Outcome]:

@@ -1,6 +1,5 @@
-"""Trying a run before it starts: whether it can work, which options it ignores, and how long it will take."""
+"""Trying a run before it starts: whether it can work, and which options it ignores."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ventilator.errors import OutOfTime
 from ventilator.models.witness import make_witness_inputs
 from ventilator.pipeline.recipe import train_models
 from ventilator.pipeline.split import Fold
@@ -20,16 +18,11 @@ from ventilator.runs.spelling import list_options
 from ventilator.runs.status import require_receipts
 from ventilator.runs.teachers import find_lessons
 from ventilator.runs.weights import build_model, load_model
-from ventilator.settings import Settings
-from ventilator.training.devices import prepare_cpu
-from ventilator.training.examples import Batch, Examples
-from ventilator.training.loop import HISTORY_POINTS, Watch, run_steps
+from ventilator.training.examples import Batch
+from ventilator.training.loop import Watch
 from ventilator.training.loss import compute_loss
 
 FEW_BREATHS = 16
-TRIAL_SECONDS = 3.0
-PREDICTION_PASSES = 1.2  # per breath, in training passes: a few forward passes, each a third of one
-LUNG_PARAMETERS = 50_000  # a step's time goes roughly with a model's size
 BACKBONE_SETTINGS = ("width", "layers", "wavelet", "wavelet_levels", "attention")
 
 
@@ -77,30 +70,3 @@ def list_ignored_settings(run: Run) -> list[str]:
             find_backbone(run.settings.backbone).load()(len(run.config["feature_probe"]), Spy())
             return sorted(unread)
     return []
-
-
-def estimate_job_seconds(run: Run, device: str) -> float:
-    """From a few steps on random numbers."""
-    settings = run.settings
-    count = min(settings.batch_size, run.data.train_breaths)
-    predicted = run.data.test_breaths + run.data.train_breaths / settings.folds
-    lung_step = min(1, LUNG_PARAMETERS / sum(part.numel() for part in build_model(run, "network").parameters()))
-    steps = sum(steps * (lung_step if "lung" in model else 1) for model, steps in settings.count_steps().items())
-    steps += PREDICTION_PASSES * predicted / count
-    try:
-        return steps * _time_step(run, settings, count, device)
-    finally:
-        torch.cuda.empty_cache()  # the workers need that memory
-
-
-def _time_step(run: Run, settings: Settings, count: int, device: str) -> float:
-    prepare_cpu(settings.threads)
-    features = torch.randn(count, run.window, len(run.config["feature_probe"]), device=device)
-    examples = Examples(features, features[..., 0] < 9, features[..., 0], torch.arange(count, device=device))
-    network = build_model(run, "network").to(device)
-    run_steps(network, examples, settings, 1, seed=0)  # the first step also loads kernels
-    moments = [time.perf_counter()]
-    watch = Watch(report=lambda *_: moments.append(time.perf_counter()), deadline=time.time() + TRIAL_SECONDS)
-    with suppress(OutOfTime):
-        run_steps(network, examples, settings, HISTORY_POINTS, 0, watch)  # so few that each step is reported
-    return float(np.median(np.diff(moments)))  # early steps are slow while memory is first touched

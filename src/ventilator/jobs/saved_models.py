@@ -1,6 +1,7 @@
 """A run's whole prediction for new breaths, from its saved weights alone. Trains nothing and writes nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import joblib
 import numpy as np
@@ -12,6 +13,7 @@ from ventilator.errors import UserError
 from ventilator.models.lung import Lung
 from ventilator.pipeline.ensemble import combine
 from ventilator.pipeline.inference import CHUNK, PREDICTING_MODELS, Predictor
+from ventilator.pipeline.split import Fold
 from ventilator.recovery.recover import Recovery, recover_pressures
 from ventilator.runs.folder import Job, Run
 from ventilator.runs.status import require_receipts
@@ -19,13 +21,21 @@ from ventilator.runs.weights import LUNGS, load_model
 from ventilator.threads import Advance, ignore_progress, map_in_threads
 from ventilator.training.devices import prepare_cpu
 
+MOST_THREADS = 8  # more would only queue for the interpreter
+
 
 def load_predictor(job: Job, models: Sequence[str], device: str) -> Predictor:
+    loaded = {model: load_model(job, model) for model in models}
+    return assemble_predictor(
+        job.run, {name: model for name, (model, _) in loaded.items()}, loaded["network"][1], device
+    )
+
+
+def assemble_predictor(run: Run, models: Mapping[str, Any], on_grid: bool, device: str) -> Predictor:
     if device.startswith("cuda"):
         torch.backends.cudnn.allow_tf32 = False  # or its LSTM rounds float32 to 10 bits
-    loaded = {model: load_model(job, model) for model in models}
-    networks = {name: model if name == "lung" else model.to(device) for name, (model, _) in loaded.items()}
-    return Predictor(job.run.settings.features, job.run.window, loaded["network"][1], **networks)
+    placed = {name: model if name == "lung" else model.to(device) for name, model in models.items()}
+    return Predictor(run.settings.features, run.window, on_grid, **placed)
 
 
 def load_lungs(run: Run) -> list[Lung]:
@@ -68,7 +78,9 @@ class SavedModels:
             advance(len(chosen))
             return predictions
 
-        return predict_in_threads(predict_chunk, np.arange(len(breaths)), self.device)
+        return predict_in_threads(
+            predict_chunk, np.arange(len(breaths)), 1 if self.device == "mps" else joblib.cpu_count()
+        )
 
     def _predict(self, breaths: Breaths, chosen: np.ndarray, recovery: Recovery | None) -> Predictions:
         parts = [each.predict(breaths, chosen, recovery if recovers else None) for each, recovers in self.predictors]
@@ -76,9 +88,21 @@ class SavedModels:
         return combine(parts, self.method, self.weights)
 
 
-def predict_in_threads(predict: Callable[[np.ndarray], Predictions], chosen: np.ndarray, device: str) -> Predictions:
+def predict_for_job(
+    predictor: Predictor, breaths: Breaths, chosen: np.ndarray, recovery: Recovery | None, fold: Fold
+) -> Predictions:
+    """`recovery` covers all the breaths. Gaps are filled on the CPU, so a GPU's job takes its share of the cores."""
+    threads = fold.settings.threads if fold.device == "cpu" else 1
+    if fold.device.startswith("cuda"):
+        threads = max(1, joblib.cpu_count() // torch.cuda.device_count())
+    return predict_in_threads(
+        lambda part: predictor.predict(breaths, part, recovery and recovery.select(part)), chosen, threads
+    )
+
+
+def predict_in_threads(predict: Callable[[np.ndarray], Predictions], chosen: np.ndarray, threads: int) -> Predictions:
     """Chunks of breaths go side by side, one to a core, which beats sharing each matrix product."""
-    threads = joblib.cpu_count() if device == "cpu" else 1
+    threads = min(threads, MOST_THREADS)
     size = min(CHUNK, max(64, -(-len(chosen) // threads)))
 
     def predict_chunk(start: int) -> Predictions:
@@ -87,6 +111,6 @@ def predict_in_threads(predict: Callable[[np.ndarray], Predictions], chosen: np.
 
     own_threads = torch.get_num_threads()
     try:
-        return concatenate(map_in_threads(predict_chunk, range(0, len(chosen), size), threads))
+        return concatenate(map_in_threads(predict_chunk, range(0, max(len(chosen), 1), size), threads))
     finally:
         torch.set_num_threads(own_threads)

@@ -15,7 +15,7 @@ from ventilator.errors import OutOfTime
 from ventilator.files import lock_folder
 from ventilator.fingerprints import read_package
 from ventilator.jobs.curves import Curves
-from ventilator.jobs.saved_models import load_predictor
+from ventilator.jobs.saved_models import load_predictor, predict_for_job
 from ventilator.models.network import Network
 from ventilator.pipeline.ensemble import gather_test
 from ventilator.pipeline.recipe import Recipe, train_models
@@ -128,9 +128,9 @@ class Task:
         recovers = "filler" in models or (
             job.run.recovers and is_too_rounded_to_tell(data.train, fold.training, fold.train_recovery)
         )
-        held_out = fold.train_recovery.select(fold.validation) if recovers else None
-        out_of_fold = predictor.predict(data.train, fold.validation, held_out)
-        test = predictor.predict(data.test, np.arange(len(data.test)), data.load_recovery("test") if recovers else None)
+        of_train, of_test = (data.load_recovery(which) if recovers else None for which in ("train", "test"))
+        out_of_fold = predict_for_job(predictor, data.train, fold.validation, of_train, fold)
+        test = predict_for_job(predictor, data.test, np.arange(len(data.test)), of_test, fold)
         out_of_fold.save(job.folder / OUT_OF_FOLD)
         test.save(job.folder / TEST)
         training_seconds = sum(history[-1]["seconds"] for history in job.read_histories().values())

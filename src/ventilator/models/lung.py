@@ -51,12 +51,23 @@ class Lung(Model):
         raw = self.read(torch.cat([embedded, self.lstm(embedded)[0]], dim=-1)).float()
         return Output(before[..., 0], raw, raw[..., :0])
 
+    @torch.no_grad()
     def advance(self, context: Tensor, pressures: Tensor, u_in: Tensor, state: State) -> tuple[Mixture, State]:
         """One step, from the HISTORY latest pressures and `u_in`, newest first."""
         embedded = self.embed(torch.cat([context, describe_past(pressures, u_in)], dim=-1))
-        hidden, cell = torch.lstm_cell(embedded, state, *self.lstm.all_weights[0])
+        hidden, cell = _step_lstm(self.lstm, embedded, state)
         raw = self.read(torch.cat([embedded, hidden], dim=-1))
         return Mixture.around(pressures[..., 0], raw, REACH), (hidden, cell)
+
+
+def _step_lstm(lstm: nn.LSTM, inputs: Tensor, state: State) -> State:
+    """`torch.lstm_cell` with each tanh(x) as 2 sigmoid(2x) - 1, which a CPU works out three times as fast."""
+    from_inputs, from_hidden, bias, other_bias = lstm.all_weights[0]
+    gates = torch.addmm(bias + other_bias, inputs, from_inputs.T).addmm_(state[0], from_hidden.T)
+    gates[:, 2 * WIDTH : 3 * WIDTH] *= 2
+    admit, keep, new, show = gates.sigmoid_().chunk(4, dim=1)
+    cell = (keep * state[1]).sub_(admit).addcmul_(admit, new, value=2)
+    return (2 * cell).sigmoid_().mul_(2).sub_(1).mul_(show), cell
 
 
 def make_state(count: int) -> State:

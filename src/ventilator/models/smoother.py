@@ -1,5 +1,6 @@
 """Filling gaps with the lung: let it breathe many times through each gap, and keep the paths that fit what is known."""
 
+import zlib
 from typing import NamedTuple
 
 import torch
@@ -8,9 +9,9 @@ from torch import Tensor
 from ventilator.data.law import compute_share
 from ventilator.models.lung import Lung, State, list_before, list_pressures_before, make_state, split_features
 
-PARTICLES = 64
-LOOKAHEAD = 3  # recovered steps after a gap that still say something about it
-BLOCK = 64  # breaths or stretches at a time
+PARTICLES = 32
+LOOKAHEAD = 2  # recovered steps after a gap that still say something about it
+BLOCK = 128  # breaths or stretches at a time
 BOUND_SOFTNESS = 0.1  # cmH2O
 BOUND_DOUBT = 0.05  # noise too can shut the valve
 MEAN_SOFTNESS = 0.1  # cmH2O
@@ -87,7 +88,7 @@ def _follow_stretches(
     state: State = tuple(part.repeat_interleave(PARTICLES, dim=0) for part in states)
     paths = torch.zeros(len(steps), PARTICLES, steps.shape[1])
     log_weight, off_mean = torch.zeros(2, len(steps), PARTICLES)
-    dice = torch.Generator().manual_seed(0)  # the same draws for every stretch, so that none depends on its company
+    dice = _make_dice(lung)
     for place, count in enumerate(inside.sum(dim=0).tolist()):
         here = slice(count), slice(place, place + 1)
         shared = (part[:count, place].repeat_interleave(PARTICLES, dim=0) for part in (context, inputs))
@@ -115,6 +116,11 @@ def _follow_stretches(
         for part in (recent, paths, off_mean):
             part[:count] = part[:count].flatten(0, 1)[survivors].view_as(part[:count])
     return paths, log_weight.softmax(dim=1)[..., None]
+
+
+def _make_dice(lung: Lung) -> torch.Generator:
+    """The same for every stretch, so that none depends on its company; but each lung's own, so that folds average."""
+    return torch.Generator().manual_seed(zlib.crc32(lung.lstm.all_weights[0][-1].detach().numpy().data))
 
 
 def _weigh_gap_means(clues: Evidence, inside: Tensor) -> tuple[Tensor, Tensor]:

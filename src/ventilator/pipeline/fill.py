@@ -79,7 +79,7 @@ def obey_clues(chunk: Chunk, known: Recovery, estimate: Estimate) -> Estimate:
     """Give each gap its known mean, and each known shape the height that the surest of its steps suggest."""
     recovered = known.to_pressures(chunk.steps)
     pressure = np.where(np.isnan(recovered), estimate.pressure, recovered)
-    gap_mean = pad_steps(known.clues, chunk.steps)[..., 2]
+    _, _, gap_mean = pad_steps(known.clues, chunk.steps).transpose(2, 0, 1)
     share = compute_share(cut_window(*chunk).dt)
     has_mean = np.nonzero(~np.isnan(gap_mean))
     gap = np.unique(np.column_stack([has_mean[0], gap_mean[has_mean]]), axis=0, return_inverse=True)[1].ravel()

@@ -29,11 +29,15 @@ def learn_lung(data: Dataset, training: np.ndarray) -> tuple[Lung, float]:
     return lung, curves[-1][-1]["train"] or 0.0
 
 
-def weigh_lung(lung_miss: float, breaths: Breaths, given: np.ndarray, recovery: Recovery) -> float:
-    """A lung must not spoil a better model. How good that is shows, without labels, on the recovered rows."""
+def measure_miss(breaths: Breaths, given: np.ndarray, recovery: Recovery) -> float:
+    """How good a model is shows, without labels, on the recovered rows."""
     rows = breaths.locate(np.arange(len(breaths)), RECOVERY_STEPS)[0]
     misses = np.abs(given[rows] - recovery.to_pressures(RECOVERY_STEPS))[recovery.level >= 0]
-    their_miss = float(misses.mean()) if len(misses) else 0.0
+    return float(misses.mean()) if len(misses) else 0.0
+
+
+def weigh_lung(lung_miss: float, their_miss: float) -> float:
+    """A lung must not spoil a better model."""
     return min(1.0, (their_miss / (GAP_GROWTH * lung_miss)) ** 2)
 
 

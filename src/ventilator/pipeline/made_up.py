@@ -13,6 +13,7 @@ from ventilator.data.features import compute_features, cut_window
 from ventilator.data.predictions import RESTING_PRESSURE
 from ventilator.models.lung import HISTORY, RESTING, Lung, describe_breaths, make_state, split_features
 from ventilator.pipeline.split import Fold
+from ventilator.settings import Settings
 from ventilator.simulation.closed_loop import close_the_loop
 from ventilator.simulation.conditions import STEPS, Conditions, borrow_conditions, draw_templates
 from ventilator.threads import map_in_threads
@@ -25,11 +26,15 @@ MOST_ROWS = 1_600_000  # 0.3 GB of features
 EMPTYING = 0.3  # of the way to the resting pressure, a step. The lung learns only scored steps, so this stands in.
 
 
+def count_made_up(settings: Settings, window: int) -> int:
+    return min(settings.steps * settings.batch_size // REPEATS + 1, MOST_ROWS // window)
+
+
 def make_up_examples(lung: Lung, fold: Fold) -> Examples:
     """Like the fold's training breaths, and cut as short as they are."""
     like, setting = fold.data.train, fold.train_recovery.setting
     window, features = fold.window, fold.settings.features
-    count = min(fold.settings.steps * fold.settings.batch_size // REPEATS + 1, MOST_ROWS // window)
+    count = count_made_up(fold.settings, window)
     random = np.random.default_rng(fold.draw_seed("plain_lung"))
     parts = []
     for templates in np.split(draw_templates(like, fold.training, count, random), range(CHUNK, count, CHUNK)):

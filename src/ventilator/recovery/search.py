@@ -42,17 +42,24 @@ def solve_levels(
     left, right = _list_sums(weights, lows, sizes, on_left), _list_sums(weights, lows, sizes, on_right)
     # A chained hash table of the right half. A cell is wide enough that a match nearly always shares it.
     per_cell = 1 / (CELL_WIDTH * tolerance)
-    mask = (1 << int(math.log2(len(right)) + 3)) - 1
-    heads, chain = np.full(mask + 1, -1, np.int32), np.empty(len(right), np.int32)
+    mask = (1 << int(math.log2(len(right)) + 1)) - 1
+    heads = np.full(mask + 1, -1, np.int32)
+    chain = np.empty(len(right), np.int32)
+    # A bit for each of 16 times as many cells. It fits the CPU's cache, and turns away nearly every miss.
+    sieve = np.zeros(mask + 1, np.uint16)
     for r in range(len(right)):
-        slot = math.floor(right[r] * per_cell) & mask
-        chain[r], heads[slot] = heads[slot], r
+        cell = math.floor(right[r] * per_cell)
+        sieve[cell >> 4 & mask] |= 1 << (cell & 15)
+        chain[r] = heads[cell & mask]
+        heads[cell & mask] = r
 
     levels = np.zeros(count, np.int64)
     best_prior, all_priors = 0.0, 0.0
     for first in range(len(left)):
         wanted = total - left[first]
         for cell in range(math.floor((wanted - tolerance) * per_cell), math.floor((wanted + tolerance) * per_cell) + 1):
+            if not sieve[cell >> 4 & mask] >> (cell & 15) & 1:
+                continue
             second = heads[cell & mask]
             while second >= 0:
                 if abs(right[second] - wanted) <= tolerance:

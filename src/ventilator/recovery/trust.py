@@ -29,9 +29,17 @@ def recovery_is_right(train: Breaths, chosen: np.ndarray, recovery: Recovery) ->
 
 def is_too_rounded_to_tell(train: Breaths, chosen: np.ndarray, recovery: Recovery) -> bool:
     """Whether these breaths may well be the rig's, though they have too few digits left to recover anything."""
-    sample = chosen[:: len(chosen) // SAMPLED_BREATHS + 1]
+    sample = _sample(chosen)
     labels = train.cut_labels(sample, RECOVERY_STEPS)
-    is_rounded = count_digits(train.u_in[train.locate(sample, RECOVERY_STEPS)[0]]) <= FEWEST_DIGITS
-    return (
-        is_rounded and not recovery.count_rows()[chosen].any() and is_on_grid(labels[~np.isnan(labels)], FLOAT16_SLACK)
-    )
+    is_rounded = count_usual_digits(train, chosen) <= FEWEST_DIGITS
+    is_near_grid = is_on_grid(labels[~np.isnan(labels)], FLOAT16_SLACK)
+    return is_rounded and is_near_grid and not recovery.count_rows()[chosen].any()
+
+
+def count_usual_digits(breaths: Breaths, chosen: np.ndarray) -> int:
+    """Of `u_in`."""
+    return count_digits(breaths.u_in[breaths.locate(_sample(chosen), RECOVERY_STEPS)[0]])
+
+
+def _sample(chosen: np.ndarray) -> np.ndarray:
+    return chosen[:: len(chosen) // SAMPLED_BREATHS + 1]

@@ -13,7 +13,7 @@ import numpy as np
 from ventilator.data.breaths import Breaths, read_breaths
 from ventilator.data.containers import split_archive
 from ventilator.errors import UserError
-from ventilator.files import checksum_file, digest_parts, lock_folder, write_atomically
+from ventilator.files import LOCK, checksum_file, digest_parts, lock_folder, write_atomically
 from ventilator.fingerprints import fingerprint
 from ventilator.runs.step import Step
 
@@ -57,7 +57,7 @@ def drop_oldest(folders: Iterable[Path], keep: int) -> None:
 
 def _empty(folder: Path) -> None:
     for path in folder.iterdir():
-        if path.is_file() and path.name != ".lock":
+        if path.is_file() and not path.name.startswith(LOCK):
             path.unlink()
 
 

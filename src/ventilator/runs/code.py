@@ -22,7 +22,9 @@ PREDICTING = (
 LIFTING = (
     "pipeline.lift.lift_predictions",
     "pipeline.lift.learn_lung",
+    "pipeline.lift.measure_miss",
     "pipeline.lift.weigh_lung",
+    "recovery.trust.is_too_rounded_to_tell",
     "recovery.trust.recovery_is_right",
 )
 ENSEMBLING = ("ensemble.gather_out_of_fold", "ensemble.gather_test", "score.score_out_of_fold")

@@ -19,7 +19,7 @@ from ventilator.fingerprints import fingerprint
 from ventilator.recovery.recover import Recovery, recover_pressures
 from ventilator.runs.cache import CachedFile, drop_oldest, load_cached, load_or_make, open_array
 from ventilator.simulation.marked_files import HAND_MADE_IDS, LEARNED_IDS, has_ids, has_marker, is_listed
-from ventilator.threads import Advance, ignore_progress, map_in_threads
+from ventilator.threads import Advance, ignore_progress, keep_freed_memory, map_in_threads
 
 KEPT_FEATURE_SETS = 2  # each takes 0.8 GB for the competition's files
 
@@ -56,10 +56,12 @@ class Dataset:
 
     def __init__(self, folder: Path, cache: Path) -> None:
         self.folder = folder
+        self.cache = cache
         self.place = locate_tables(folder)
         train_path, test_path = (cast(Path, find_table(self.place, stem)) for stem in ("train", "test"))
-        self.train_file = CachedFile(train_path, cache, labelled=True)
-        self.test_file = CachedFile(test_path, cache, labelled=False)
+        self.train_file, self.test_file = map_in_threads(
+            lambda path: CachedFile(path, cache, labelled=path is train_path), (train_path, test_path), threads=2
+        )
         self.train, self.test = self.train_file.breaths, self.test_file.breaths
         if self.test.u_out.all():
             raise UserError(f"{test_path}, column u_out: no row has u_out = 0, so there is nothing to predict.")
@@ -101,6 +103,7 @@ class Dataset:
 
         def make() -> None:
             """Chunk by chunk to the disk: the whole array would take 0.8 GB for the competition's files."""
+            keep_freed_memory()
             shape = (len(self), window, len(probe))
             with open_array(folder / "features.npy", shape, np.dtype(np.float32)) as write_rows:
 

@@ -35,6 +35,7 @@ class Request:
     fold_file: Path | None
     plugins: tuple[Plugin, ...] = ()
     has_gpu: bool = False
+    budget: Mapping[str, Any] | None = None  # its hours, and the names of the overrides that it chose
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,26 @@ def plan_run(workspace: Workspace, data: Dataset, request: Request) -> Plan:
     fold_count = int(folds.max()) + 1
     if request.overrides.get("folds", fold_count) != fold_count:
         raise UserError(f"{fold_path} has {fold_count} folds, but --folds is {settings.folds}.")
-    # Threads move the last bits, so they must not depend on the seeds, which a run may gain later.
-    side_by_side = 1 if settings.all_data else fold_count
-    threads = settings.threads or min(max(1, joblib.cpu_count() // side_by_side), MOST_THREADS)
-    if "lung_share" not in request.overrides and settings.steps * settings.batch_size < SHORT_OF_DATA * len(data.train):
+    settings = replace(settings, folds=fold_count)
+    settings = replace(settings, threads=settings.threads or choose_threads(settings))
+    if not ("lung_share" in request.overrides or request.budget or is_short_of_data(settings, len(data.train))):
         settings = replace(settings, lung_share=0)
     window = choose_window(data.train, settings.all_steps)
     if settings.backbone == "deepmc":
         from ventilator.models.wavelets import check_wavelet  # imports torch
 
         check_wavelet(settings.wavelet, settings.wavelet_levels, window)
-    return Plan(preset, replace(settings, folds=fold_count, threads=threads), window, fold_path, folds)
+    return Plan(preset, settings, window, fold_path, folds)
+
+
+def choose_threads(settings: Settings) -> int:
+    """Threads move the last bits, so they must not depend on the seeds, which a run may gain later."""
+    side_by_side = 1 if settings.all_data else settings.folds
+    return min(max(1, joblib.cpu_count() // side_by_side), MOST_THREADS)
+
+
+def is_short_of_data(settings: Settings, breath_count: int) -> bool:
+    return settings.steps * settings.batch_size >= SHORT_OF_DATA * breath_count
 
 
 def choose_folds(workspace: Workspace, data: Dataset, own: Path | None, settings: Settings) -> tuple[Path, np.ndarray]:
@@ -155,6 +165,8 @@ def draft_run(workspace: Workspace, folder: Path, data: Dataset, request: Reques
         data=asdict(data.record),
         folds_digest=digest_parts(plan.folds),
     )
+    if request.budget:
+        config["budget"] = dict(request.budget)
     return Draft(record_surroundings(Run(folder, config), request.plugins), data, plan.folds)
 
 

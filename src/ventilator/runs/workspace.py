@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ventilator.errors import UserError
-from ventilator.files import copy_file, lock_folder
+from ventilator.files import LOCK, copy_file, lock_folder
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import CONFIG, DONE, FORCED, LEDGER, Job, Run, is_run, list_runs
 from ventilator.runs.teachers import USES
@@ -104,7 +104,7 @@ def clear_folder(folder: Path) -> None:
     for path in folder.iterdir():
         if path.is_dir():
             shutil.rmtree(path)
-        elif path.name != ".lock":
+        elif not path.name.startswith(LOCK):
             path.unlink()
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
 
-from ventilator.commands import answer
+from ventilator.commands import answer, start_clock
 from ventilator.errors import describe_unknown, explain_error
 
 # Stage: its class in `options`, and its job. The module `stages.<stage>` has its `main`.
@@ -33,6 +33,7 @@ STAGES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    start_clock()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments[:1] in (["-h"], ["--help"]):
         print("usage: ventilator [STAGE] [options]\n\nWithout a stage: run. For its options: ventilator STAGE --help\n")

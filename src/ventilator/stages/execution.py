@@ -9,6 +9,7 @@ import joblib
 
 from ventilator.errors import UserError
 from ventilator.jobs import local, slurm
+from ventilator.jobs.budget import Machine
 from ventilator.stages.console import say
 from ventilator.stages.options import Work
 from ventilator.training.devices import choose_device, list_devices
@@ -29,6 +30,7 @@ class Executor:
         self.deadline = time.time() + 3600 * (options.max_hours or math.inf)
         # A cluster's login node need not have the device that its jobs will use.
         self.device = choose_device(options.device) if self.is_local else options.device
+        self.machine = Machine(self.list_slots, shares_last_round=self.device == "cpu" and not options.workers)
 
     def list_slots(self, threads: int) -> list[str]:
         """A device for each local worker."""
@@ -48,6 +50,5 @@ class Executor:
 
     def _run(self, work: Sequence[local.Errand], threads: int, folder: Path, tick: local.Tick) -> list[local.Outcome]:
         if self.is_local:
-            crowd = self.device == "cpu" and not self.options.workers
-            return local.run_locally(work, self.list_slots(threads), crowd, tick)
+            return local.run_locally(work, self.list_slots(threads), self.machine.shares_last_round, tick)
         return slurm.run_on_slurm(work, self.device, threads, self.slurm, folder.resolve() / ".slurm", tick)

@@ -85,6 +85,8 @@ class Work(Setup):
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Work):
+    budget_hours: float | None = None
+    """Choose the width, steps and folds so that the command takes about nine tenths of this on this machine."""
     force: bool = False
     """Discard the folds' results and train them again."""
     resume_from: Path | None = None

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ventilator.data.breaths import MIN_WINDOW, Breaths
-from ventilator.recovery.precision import count_digits
+from ventilator.data.breaths import Breaths
+from ventilator.recovery.trust import count_usual_digits
 from ventilator.runs.code import describe_edits
 from ventilator.runs.dataset import Dataset
 from ventilator.runs.folder import Run
@@ -17,7 +17,6 @@ from ventilator.stages.console import say
 USUAL_SHARE = 0.85  # recovered from the rig's own files
 FAR_SHORT = 0.8  # of the share to expect
 FULL_DIGITS = 14
-SAMPLED_BREATHS = 500
 
 
 def describe_score(score: Mapping[str, Any]) -> str:
@@ -54,8 +53,7 @@ def say_results(run: Run, data: Dataset) -> None:
 
 
 def explain_shortfall(path: Path, breaths: Breaths) -> str:
-    chosen = np.arange(0, len(breaths), len(breaths) // SAMPLED_BREATHS + 1)
-    digits = count_digits(breaths.u_in[breaths.locate(chosen, MIN_WINDOW)[0]])
+    digits = count_usual_digits(breaths, np.arange(len(breaths)))
     if digits < FULL_DIGITS:
         return f"{path} was rounded: u_in has about {digits} digits, where the rig wrote 16. Use the original file."
     return f"{path} does not follow the rig's controller. Was u_in or time_step changed?"

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ventilator.errors import UserError
 from ventilator.files import lock_folder
 from ventilator.jobs.curves import read_progress
-from ventilator.jobs.rehearsal import estimate_job_seconds, list_ignored_settings
+from ventilator.jobs.rehearsal import list_ignored_settings
 from ventilator.jobs.schedule import end_forcing, schedule_jobs
+from ventilator.jobs.timing import guess_cost
 from ventilator.jobs.worker import Task
 from ventilator.plugins import Plugin
 from ventilator.runs.code import list_edits, list_predicting_edits
@@ -20,6 +21,7 @@ from ventilator.stages.execution import Executor
 from ventilator.stages.monitor import Monitor
 from ventilator.stages.options import Train
 from ventilator.stages.shared import cache_features, cache_recovery, expects_gpu, make_request, open_data
+from ventilator.stages.sizing import apply_budget, check_budget
 
 LONG_RUN = 100_000  # breaths through a network; shorter runs are over before an estimate would help
 
@@ -33,6 +35,7 @@ def main(options: Train) -> None:
 
 def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, bool]:
     """The last value says whether the chosen folds are finished, which they may not be under --max-hours."""
+    check_budget(options)
     executor = Executor(options)
     workspace = Workspace(options.root)
     name = options.name
@@ -43,12 +46,15 @@ def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, 
     if needs_real_data and data.record.simulated:
         raise UserError("Nothing made from simulated data is sent to Kaggle. Add --download, or drop --submit.")
     request = make_request(options, expects_gpu(options, data))
+    is_unnamed = name is None
     if name is None:
-        plan = plan_run(workspace, data, request)
-        name = name_run(plan, data, options.config.stem if options.config else None)
-        if is_run(workspace.locate_run(name)):
-            request = spell_out(request, plan)
+        name = name_run(plan_run(workspace, data, request), data, options.config.stem if options.config else None)
+        name += f"-{options.budget_hours:g}h" if options.budget_hours else ""
     with lock_folder(folder := workspace.locate_run(name)):
+        if options.budget_hours:
+            request = apply_budget(options.budget_hours, workspace, folder, data, request, executor)
+        if is_unnamed and is_run(folder):
+            request = spell_out(request, plan_run(workspace, data, request))
         draft = draft_run(workspace, folder, data, request)
         run, jobs = schedule_jobs(draft, request.plugins, options.list_folds(), options.force)
 
@@ -79,10 +85,11 @@ def do_jobs(
 
     steps = sum(settings.count_steps().values()) * len(jobs)
     done = sum(map(read_progress, jobs))
-    if executor.is_local and (steps - done) * settings.batch_size >= LONG_RUN:
-        slots = executor.list_slots(settings.threads)
-        rounds = max(1, len(jobs) / len(slots)) * (1 - done / steps)
-        say(f"Estimated time: {format_duration(estimate_job_seconds(run, slots[0]) * rounds)}")
+    is_just_timed = "budget" in run.config and not done
+    if executor.is_local and not is_just_timed and (steps - done) * settings.batch_size >= LONG_RUN:
+        job_seconds = guess_cost(run, executor.list_slots(settings.threads)[0]).add_up(run)
+        rounds = executor.machine.count_rounds(run, len(jobs)) * (1 - done / steps)
+        say(f"Estimated time: {format_duration(job_seconds * rounds)}")
 
     anywhere = Run(run.folder.resolve(), run.config)  # workers need not share our current folder
     places = data.folder.resolve(), workspace.cache.resolve()

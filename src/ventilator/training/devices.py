@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ventilator.errors import UserError, describe_unknown
+from ventilator.threads import keep_freed_memory
 
 LARGEST_DISAGREEMENT = 0.02  # of a tensor's norm; float16 stays well under it
 
@@ -70,8 +71,7 @@ def prepare_cpu(threads: int) -> None:
     torch.set_num_threads(threads)
     np.finfo(np.float32), np.finfo(np.float64)  # numpy up to 2.0 warns if it first meets these with denormals off
     torch.set_flush_denormal(True)
-    # Once it has freed a block this large, glibc stops handing each step's buffers back to the system: 20% faster.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
+    keep_freed_memory()
 
 
 def find_fault(device: torch.device) -> str | None:

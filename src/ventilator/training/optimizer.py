@@ -10,7 +10,9 @@ from ventilator.settings import Settings
 from ventilator.training.devices import autocast
 
 MOMENTUM = 0.9
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+# Odd quintics, each the closest to 1 over what the one before leaves (after Amsel et al., 2025). Together they take
+# 0.01 to 1 into 0.68 to 1.33, and train as well as the usual five equal ones.
+NEWTON_SCHULZ = ((5.892, -14.564, 9.939), (3.894, -4.206, 1.254), (3.136, -2.984, 0.851))
 SMALLEST_MATRIX = 9  # anything thinner gains nothing from orthogonal updates, and nor does a head
 
 
@@ -53,12 +55,15 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    linear, cubic, quintic = NEWTON_SCHULZ
     with autocast(x.device):
-        for _ in range(5):
+        for number, (linear, cubic, quintic) in enumerate(NEWTON_SCHULZ):
             gram = x @ x.mT
+            if number == 0:  # a closer bound on the largest singular value, at no cost
+                bound = gram.norm(dim=(1, 2), keepdim=True, dtype=matrices.dtype) + 1e-12
+                gram = gram / bound
+                x = x / bound.sqrt()
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return (x.mT if is_tall else x).float().contiguous()
+    return (x.mT if is_tall else x).to(matrices.dtype).contiguous()
 
 
 def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:
