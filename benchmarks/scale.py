@@ -17,10 +17,8 @@ from typing import NamedTuple
 
 import psutil
 from common import print_row
-from training_speed import compare_training
 
 from ventilator.data.containers import MAX_BYTES
-from ventilator.registry import BACKBONES
 
 SIZES = {"small": (1000, 1000), "full": (75_450, 50_300), "tenfold": (754_500, 503_000)}  # training and test breaths
 GROUPBY = """
@@ -29,15 +27,29 @@ for name in ("train", "test"):
     breaths = pd.read_csv(f"data/{name}.csv").groupby("breath_id").agg(list)
     arrays = [np.array(breaths[column].tolist()) for column in breaths]
 """
-PYTHON_INTERFACE = """
-import pandas, ventilator
-ventilator.load_run("outputs/{}").predict(pandas.read_csv("data/test.csv"))
-"""
-# So few steps that the time is that of everything around them. `compare_training` times the steps.
+IN_PYTHON = {
+    "`predict`, two folds with recovery": 'ventilator.load_run("outputs/whole").predict(pandas.read_csv("data/test.csv"))',
+    "`recover`, the test file": 'ventilator.recover(pandas.read_csv("data/test.csv"))',
+    "`export`": 'ventilator.load_run("outputs/tiny").oof()',
+    "`sweep`, two trials of width 8": 'ventilator.command("sweep", "sweep.toml", name="from-python")',
+}
+# So few steps that the time is that of everything around them. training_speed.py times the steps.
 SHORT = "--input data --preset quick --steps 20"
-TINY = f"{SHORT} --name tiny --width 8 --layers 1 --no-recover"
+TINY = f"{SHORT} --name tiny --width 8 --layers 1 --no-recover --target-loss 0"
+SWEEP = """
+input = "data"
+preset = "quick"
+steps = 20
+width = 8
+recover = false
+target_loss = 0
+fold = [0]
+[search]
+learning_rate = [0.01, 0.02]
+"""
 FEATURES, PANDAS = "`features`, from the CSV files", "Baseline: `read_csv`, `groupby`, arrays"
 START, TORCH = "`train`, nothing left to do", "Baseline: `import torch`"
+IMPORTED = "--input data --test outputs/tiny/submission.csv --oof outputs/tiny/oof.parquet"
 TRIES = 3  # for the figures that are compared with each other
 
 
@@ -83,7 +95,7 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
         record(label, [measure(folder, ["-c", code]) for _ in range(tries)])
 
     stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
-    record(FEATURES, [measure_features(folder) for _ in range(TRIES)])
+    record(FEATURES, [measure_features(folder) for _ in range(1 if size == "tenfold" else TRIES)])
     stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
     stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
     stage("`train`, five folds of width 8", f"train {TINY}")
@@ -91,7 +103,9 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     stage("`ensemble`", "ensemble --name tiny")
     stage("`report`", "report --name tiny")
     stage("`export`", "export --name tiny --out rows.csv")
-    stage("`import`", "import --input data --name imported --test outputs/tiny/submission.csv --oof rows.csv")
+    stage("`import --no-recover`", f"import {IMPORTED} --name raw --no-recover")
+    (folder / "sweep.toml").write_text(SWEEP)
+    stage("`sweep`, two trials of width 8", "sweep sweep.toml")
     if size == "tenfold":
         return costs
 
@@ -101,17 +115,18 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     with (folder / "huge.csv").open("wb") as file:
         file.truncate(MAX_BYTES + 1)  # sparse
     stage("Refusing a file past the limit", "recover huge.csv --out recovered.csv", status=1)
-    runs = {name: f"--backbone {name} --no-recover" for name in BACKBONES} | {"recovery": ""}
-    for name, options in runs.items():
-        stage(f"`run`, {name}", f"run {SHORT} --folds 2 --name {name} {options}")
-        stage(f"`predict`, {name}", f"predict --name {name} --test data/test.csv --out predicted.csv")
-        script(f"Python `predict`, {name}", PYTHON_INTERFACE.format(name))
+    stage("`run`, two folds with recovery and the lung", f"run {SHORT} --folds 2 --name whole")
+    stage("`predict`, two folds with recovery", "predict --name whole --test data/test.csv --out predicted.csv")
+    stage("`predict --no-recover`", "predict --name whole --test data/test.csv --out predicted.csv --no-recover")
+    stage("`import`, with six lungs", f"import {IMPORTED} --name lifted")
+    for label, code in IN_PYTHON.items():
+        script(f"{label}, in Python", f"import pandas, ventilator; {code}")
     stage(
         "`simulate --like`",
-        "simulate --like recovery --out like --train-breaths {} --test-breaths {}".format(*SIZES[size]),
+        "simulate --like whole --out like --train-breaths {} --test-breaths {}".format(*SIZES[size]),
     )
-    stage("`ensemble`, a blend of two", "ensemble bilstm hybrid --name blend")
-    stage("`compare`", "compare bilstm hybrid")
+    stage("`ensemble`, a blend of two", "ensemble tiny whole --name blend")
+    stage("`compare`", "compare tiny whole")
     stage("`runs`", "runs")
     return costs
 
@@ -140,8 +155,6 @@ def main(scratch: Path, sizes: list[str]) -> None:
         found = [value for size in sizes for value in costs[size].get(label, (None, None))]
         print_row(label, *("" if value is None else f"{value:.2f}" for value in found))
     print_ratios(costs)
-    for preset in ("quick", "laptop"):
-        compare_training("cpu", preset)
 
 
 if __name__ == "__main__":

@@ -1,45 +1,61 @@
-"""How the plain network's MAE follows data, width and steps: the ground for the presets' sizes."""
+"""The MAE that each size of network reaches in a given CPU time, and what mixup does: the ground for the presets.
 
+python benchmarks/scaling_laws.py FOLDER
+
+FOLDER holds files of the full size from `simulate --like`.
+"""
+
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 from common import find_real_data, print_row
-from trials import PLAIN, PLAIN_OPTIONS, count_steps, run_trial
+from trials import PLAIN, Result, count_steps, run_trial
 
-from ventilator.settings import FULL_SIZE, PRESETS
-from ventilator.simulation.marked_files import write_simulated
+from ventilator.runs.dataset import Dataset
+from ventilator.settings import PRESETS, Size
 
-WIDTHS = (48, 64, 96, 128)
-BUDGETS = (20, 60, 180)  # CPU seconds
-SIMULATED_SHARES, REAL_SHARES = (1 / 36, 1 / 6), (1 / 4, 1 / 2, 1)
-
-
-def spend(data: Path, width: int, budget: float, share: float = 1) -> str:
-    settings = replace(PRESETS["laptop"], width=width, **PLAIN_OPTIONS)
-    steps = count_steps(data, settings, budget)
-    return f"{run_trial(data, replace(settings, steps=steps), share=share).mae:.3f} ({steps:,})"
+CANDIDATES = {  # by CPU seconds
+    320: [Size(48, 3, 128, 0.018), Size(64, 3, 128, 0.015), Size(96, 3, 128, 0.012), Size(96, 3, 64, 0.008)],
+    80: [Size(32, 3, 64, 0.022), Size(48, 3, 64, 0.018), Size(64, 3, 64, 0.015), Size(96, 3, 64, 0.012)],
+    20: [Size(32, 3, 64, 0.03), Size(48, 3, 64, 0.025), Size(64, 3, 64, 0.02), Size(64, 3, 32, 0.011)],
+}
+MIXUP_FOLDS = (0, 1)
 
 
-def score_real(share: float, seed: int) -> float:
-    return run_trial(find_real_data(), replace(PLAIN, steps=1500), seed, seed, share).mae
+def spend(data: Path, cache: Path, size: Size, seconds: float) -> str:
+    def train(steps: int) -> Result:
+        return run_trial(data, replace(PRESETS["laptop"], steps=steps, **size._asdict()), cache=cache)
+
+    steps = count_steps(train, seconds)
+    result = train(steps)
+    described = f"{size.width}, {size.batch_size}, {size.learning_rate}"
+    return f"{described}: {result.mae:.3f} ({steps * size.batch_size / 1000:,.0f}k in {result.seconds:.0f} s)"
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2) as pool:
-        write_simulated(data := Path(folder), FULL_SIZE, 1, seed=0)
-        print_row("Simulated: MAE (steps) after CPU seconds", *(f"Width {width}" for width in WIDTHS))
-        for budget in BUDGETS:
-            print_row(budget, *pool.map(partial(spend, data, budget=budget), WIDTHS))
-        print_row("Simulated: share of the breaths", *(f"{share:.3f}" for share in SIMULATED_SHARES))
-        print_row("Width 64, 60 s", *pool.map(partial(spend, data, 64, 60), SIMULATED_SHARES))
-        find_real_data()
-        print_row("Real: share of the breaths", *REAL_SHARES)
-        print_row("MAE", *(f"{np.mean(list(pool.map(partial(score_real, s), (0, 1)))):.3f}" for s in REAL_SHARES))
+def try_mixup(mixup: float, fold: int) -> float:
+    """Over some 90 epochs, where a regulariser has most to give."""
+    return run_trial(find_real_data(), replace(PLAIN, mixup=mixup, target_loss=0.5), fold).mae
+
+
+def main(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2) as pool:
+        cache = Path(scratch)
+        Dataset(data, cache).load_recovery("train", threads=2)
+        cells = {
+            seconds: [pool.submit(spend, data, cache, size, seconds) for size in sizes]
+            for seconds, sizes in CANDIDATES.items()
+        }
+        mixed = {mixup: [pool.submit(try_mixup, mixup, fold) for fold in MIXUP_FOLDS] for mixup in (0, 0.4)}
+        print("Simulated. Width, batch, rate: MAE (breaths through the network)")
+        for seconds, row in cells.items():
+            print_row(seconds, *(cell.result() for cell in row))
+        for mixup, row in mixed.items():
+            print_row(f"Real, mixup {mixup}", *(f"{cell.result():.3f}" for cell in row))
 
 
 if __name__ == "__main__":
-    main()
+    find_real_data()
+    main(Path(sys.argv[1])) if sys.argv[1:] else sys.exit(__doc__)

@@ -104,5 +104,10 @@ def test_an_impossible_budget_is_refused_and_saves_nothing(data, root, options, 
     assert not list(root.glob("outputs/x/[!.]*"))
 
 
+def test_a_typed_budget_replaces_a_config_files_steps(data, root):
+    (root / "recipe.toml").write_text("steps = 9")
+    assert "too little" in fail("--input", data, "--config", "recipe.toml", *SMALL, "--budget-hours", 1e-4)
+
+
 def test_a_run_without_a_budget_does_not_take_one(root):
     assert "began without a budget" in fail("--name", "base", "--budget-hours", 1)

@@ -88,7 +88,8 @@ def test_the_notebook_installs_the_project_and_runs_it(data, tmp_path, monkeypat
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     notebook = nbformat.read(PROJECT / "notebooks/kaggle.ipynb", as_version=4)
-    notebook.cells[1].source += f"\nMOUNTS = {str(mounts)!r}\nOPTIONS += {(*TINY, '--no-recover')}"
+    notebook.cells[1].source += f"\nMOUNTS = {str(mounts)!r}\nassert OPTIONS[0] == '--budget-hours'"
+    notebook.cells[1].source += f"\nOPTIONS[:2] = {(*TINY, '--no-recover')}"
     notebook.cells[-1].source += f"\nassert ventilator.__file__.startswith({str(site)!r})"
     before = snapshot(data, "*")
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": work}}).execute()
