@@ -28,8 +28,8 @@ for name in ("train", "test"):
     arrays = [np.array(breaths[column].tolist()) for column in breaths]
 """
 IN_PYTHON = {
-    "`predict`, two folds with recovery": 'ventilator.load_run("outputs/whole").predict(pandas.read_csv("data/test.csv"))',
-    "`recover`, the test file": 'ventilator.recover(pandas.read_csv("data/test.csv"))',
+    "`predict`, two folds with recovery": 'ventilator.load_run("outputs/whole").predict(read("data/test.csv"))',
+    "`recover`, the test file": 'ventilator.recover(read("data/test.csv"))',
     "`export`": 'ventilator.load_run("outputs/tiny").oof()',
     "`sweep`, two trials of width 8": 'ventilator.command("sweep", "sweep.toml", name="from-python")',
 }
@@ -120,7 +120,7 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     stage("`predict --no-recover`", "predict --name whole --test data/test.csv --out predicted.csv --no-recover")
     stage("`import`, with six lungs", f"import {IMPORTED} --name lifted")
     for label, code in IN_PYTHON.items():
-        script(f"{label}, in Python", f"import pandas, ventilator; {code}")
+        script(f"{label}, in Python", f"import ventilator; from pandas import read_csv as read; {code}")
     stage(
         "`simulate --like`",
         "simulate --like whole --out like --train-breaths {} --test-breaths {}".format(*SIZES[size]),

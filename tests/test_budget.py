@@ -45,14 +45,14 @@ def price(speed):
     st.integers(500, 100_000), st.floats(0.2, 100), st.sampled_from([1, 300]), st.sampled_from([TWO_CORES, TWO_CARDS])
 )
 def test_the_chosen_run_fills_its_time(sketch, breaths, hours, speed, machine):
-    run = budget.choose_shape(sketch(breaths), 3600 * hours, machine, price(speed))
+    run = budget.choose_size(sketch(breaths), 3600 * hours, machine, price(speed))
     assert 0.97 < machine.add_up(run, price(speed)(run)) / (3600 * hours) <= 1
     assert machine is TWO_CORES or run.settings.folds % 2 == 0
 
 
 def test_more_time_buys_width_then_folds_then_seeds(sketch):
     def choose(hours, speed):
-        return budget.choose_shape(sketch(75_450), 3600 * hours, TWO_CORES, price(speed)).settings
+        return budget.choose_size(sketch(75_450), 3600 * hours, TWO_CORES, price(speed)).settings
 
     tight, night, ample = choose(0.1, 1), choose(10, 1), choose(200, 300)
     assert tight.folds < night.folds == 5 < ample.folds
@@ -61,9 +61,21 @@ def test_more_time_buys_width_then_folds_then_seeds(sketch):
     assert tight.lung_share == 0
 
 
+def test_a_final_fit_gets_a_seed_for_each_card(sketch):
+    assert budget.choose_size(sketch(75_450, all_data=True), 600, TWO_CARDS, price(300)).settings.seeds == 2
+
+
+def test_slower_predicting_than_was_guessed_costs_folds(sketch):
+    guessed = budget.choose_size(sketch(75_450), 900, TWO_CORES, price(1))
+    measured = replace(price(1)(guessed), a_prediction=6e-3)
+    run = budget.share_time(guessed, 900, TWO_CORES, measured)
+    assert (guessed.settings.folds, run.settings.folds) == (5, 2)
+    assert 890 < TWO_CORES.add_up(run, measured) <= 900
+
+
 def test_what_the_user_chose_stays(sketch):
     own = sketch(75_450, width=32, folds=3, seeds=2, lung_share=0.5)
-    chosen = budget.choose_shape(own, 1e6, TWO_CARDS, price(300)).settings
+    chosen = budget.choose_size(own, 1e6, TWO_CARDS, price(300)).settings
     assert chosen == replace(own.settings, steps=chosen.steps, threads=chosen.threads)
 
 

@@ -99,15 +99,19 @@ class Erratic(torch.nn.Module):
         super().__init__()
         self.habit = habit
         self.calls = 0
+        self.seen = set()
 
     def forward(self, x):
-        self.calls += 1
+        self.seen.add(len(self.seen))  # unknown to the replay, for the test to read
+        if self.habit == "counts":
+            self.calls += 1
         return x * HABITS[self.habit](self, x)
 
 
 HABITS = {
     "steady": lambda layer, x: 1,
-    "counts": lambda layer, x: 1 + layer.calls / 1000,
+    "counts": lambda layer, x: 2 if layer.calls > 30 else 1,
+    "drifts": lambda layer, x: 1 + len(layer.seen) / 1000,
     "draws": lambda layer, x: 1 if random.random() < 2 else 0,
     "draws with torch": lambda layer, x: 1 if torch.rand(()) < 2 else 0,
     "reads": lambda layer, x: 1 if x.sum().item() < 1e30 else 0,
@@ -115,10 +119,10 @@ HABITS = {
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("habit", ["steady", "counts", "draws", "draws with torch"])
+@pytest.mark.parametrize("habit", ["steady", "counts", "drifts", "draws", "draws with torch"])
 def test_a_step_that_python_varies_is_told_from_a_steady_one(habit):
     layer = Erratic(habit)
-    first, second = (list_operations(layer, torch.ones(3)) for _ in range(2))
+    first, second = (list_operations(layer, layer, torch.ones(3)) for _ in range(2))
     assert (first is not None and first == second) == (habit == "steady")
 
 
@@ -135,10 +139,10 @@ def test_replayed_steps_train_as_python_would(habit, optimizer, monkeypatch):
         network.backbone.layers.append(layer := Erratic(habit))
         loop.fit_scaling(network, examples)
         loop.run_steps(network, examples, settings, 50, seed=0)
-        return network.predict(examples.features, examples.real), layer.calls
+        return network.predict(examples.features, examples.real), len(layer.seen)
 
     replayed, calls = train()
-    monkeypatch.setattr(loop, "Replay", lambda step: step)
+    monkeypatch.setattr(loop, "Replay", lambda step, model: step)
     plain, all_calls = train()
     torch.testing.assert_close(replayed, plain, atol=0.01, rtol=0)
     assert (calls < all_calls) == (habit == "steady")

@@ -45,11 +45,16 @@ def read_package() -> dict[str, str]:
     return {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8", errors="replace") for path in paths}
 
 
-def fingerprint(*names: str, skip: tuple[str, ...] = (), plugins: Mapping[str, str] | None = None) -> Fingerprint:
-    """For full names such as "ventilator.models.bilstm.BiLstm". `plugins` has texts by module name."""
+def fingerprint(
+    *names: str, skip: tuple[str, ...] = (), plugins: Mapping[str, str] | None = None, shallow: tuple[str, ...] = ()
+) -> Fingerprint:
+    """For full names such as "ventilator.models.bilstm.BiLstm". `plugins` has texts by module name.
+
+    `shallow` names count too, but not what they use.
+    """
     texts = {module: plugin.text for module, plugin in LOADED.items()} | dict(plugins or {})
     with PARSING:
-        return dict(_fingerprint(names, skip, tuple(texts.items())))
+        return dict(_fingerprint(names, skip, tuple(texts.items()), shallow))
 
 
 def list_changes(then: Fingerprint, now: Fingerprint) -> list[str]:
@@ -57,14 +62,16 @@ def list_changes(then: Fingerprint, now: Fingerprint) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def _fingerprint(names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[tuple[str, str], ...]) -> Fingerprint:
+def _fingerprint(
+    names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[tuple[str, str], ...], shallow: tuple[str, ...]
+) -> Fingerprint:
     sources = {module: (f"plugin {module.removeprefix(PREFIX)}.py", text) for module, text in plugins}
     for file, text in read_package().items():
         if file.split("/")[0] in set(COMPUTING) - set(skip):
             sources["ventilator." + file.removesuffix(".py").replace("/", ".")] = (file, text)
 
     reached: dict[str, list[str]] = defaultdict(list)
-    waiting = list(names)
+    waiting = [*names, *shallow]
     seen = set()
     while waiting:
         full_name = waiting.pop()
@@ -75,7 +82,8 @@ def _fingerprint(names: tuple[str, ...], skip: tuple[str, ...], plugins: tuple[t
         file, text = sources[module_name]
         parts, uses = _read_definition(text, module_name, name)
         reached[file] += parts
-        waiting += uses
+        if full_name not in shallow:
+            waiting += uses
     return {file: digest_parts(*sorted(parts))[:8] for file, parts in sorted(reached.items()) if parts}
 
 

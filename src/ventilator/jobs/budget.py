@@ -14,7 +14,9 @@ from ventilator.settings import FEWEST_STEPS, SIZES, Size
 
 USUAL_FOLDS = 5
 MOST_FOLDS = 10
-MOST_EPOCHS = 500  # past this, more models gain more than longer ones
+FEWEST_FOLD_BREATHS = 10
+MOST_SEEDS = 1000
+MOST_EPOCHS = 700  # past this, more models gain more than longer ones
 MOST_PREDICTING = 1 / 3  # of the time; past this, fewer folds leave more for training
 
 
@@ -39,16 +41,23 @@ def change(run: Run, **changes: Any) -> Run:
     return Run(run.folder, run.config | {"settings": asdict(replace(settings, threads=threads))})
 
 
+def pin(run: Run, name: str) -> Run:
+    """As if the user had given that setting."""
+    request = run.config["request"]
+    overrides = request["overrides"] | {name: getattr(run.settings, name)}
+    return Run(run.folder, run.config | {"request": request | {"overrides": overrides}})
+
+
 def list_free(run: Run) -> set[str]:
     """The settings that a budget may choose: what the user gave stays, and so does all that must suit it."""
     settings, request = run.settings, run.config["request"]
     given = set(request["overrides"])
-    free = {"steps", "seeds", "lung_share"}
+    free = {"seeds", "lung_share", "threads"}
     if given.isdisjoint(Size._fields) and settings.optimizer == "muon" and not settings.warm_start:
         free |= set(Size._fields)
     if not (request["fold_file"] or settings.all_data or settings.warm_start or settings.pseudo_labels):
         free.add("folds")
-    return free - given
+    return {"steps"} | (free - given)
 
 
 def list_sizes(run: Run) -> list[tuple[Run, int]]:
@@ -68,25 +77,40 @@ def make_smallest(run: Run) -> Run:
     return _drop_idle_lung(change(smallest, folds=2) if "folds" in list_free(run) else smallest)
 
 
-def choose_shape(run: Run, seconds: float, machine: Machine, guess: Callable[[Run], JobCost]) -> Run:
-    """The largest size that gets its due, with as many folds and seeds as it is worth."""
-    best = None
+def choose_size(run: Run, seconds: float, machine: Machine, guess: Callable[[Run], JobCost]) -> Run:
+    """The largest that gets its due."""
+    chosen: list[Run] = []
     for sized, least_breaths in list_sizes(run):
-        cost = guess(sized)
-        fitted = fill_time(_choose_folds(sized, seconds, machine, cost), seconds, machine, cost)
-        if best and fitted.settings.steps * fitted.settings.batch_size < least_breaths:
+        fitted = share_time(sized, seconds, machine, guess(sized))
+        if chosen and fitted.settings.steps * fitted.settings.batch_size < least_breaths:
             break
-        best = fitted, cost
-    assert best
-    run, cost = best
+        chosen.append(fitted)
+    return chosen[-1]
+
+
+def share_time(run: Run, seconds: float, machine: Machine, cost: JobCost) -> Run:
+    """Among as many folds and seeds as it is worth."""
     free = list_free(run)
-    most_steps = max(FEWEST_STEPS, MOST_EPOCHS * run.data.train_breaths / run.settings.batch_size)
-    if "folds" in free and run.settings.steps > most_steps:
-        run = fill_time(change(run, folds=_fill_the_cards(run, MOST_FOLDS, machine)), seconds, machine, cost)
-    if "seeds" in free and run.settings.steps > most_steps:
-        seeds = min(math.ceil(run.settings.steps / most_steps), 1000)
-        run = fill_time(change(run, seeds=seeds), seconds, machine, cost)
-    return fill_time(_drop_idle_lung(run), seconds, machine, cost)
+    most_steps = max(2 * FEWEST_STEPS, MOST_EPOCHS * run.data.train_breaths / run.settings.batch_size)
+
+    def fill(run: Run, **changes: int) -> Run:
+        return fill_time(change(run, **changes), seconds, machine, cost)
+
+    def leaves_time_to_train(run: Run) -> bool:
+        predicting = machine.count_rounds(run, len(run.jobs)) * cost.a_prediction * count_predicted(run)
+        return predicting < MOST_PREDICTING * seconds and run.settings.steps >= 2 * FEWEST_STEPS
+
+    run = fill(run, seeds=1) if "seeds" in free else fill(run)
+    if "folds" in free:
+        for folds in range(USUAL_FOLDS, 1, -1):
+            run = fill(run, folds=_fill_the_cards(run, folds, machine))
+            if leaves_time_to_train(run):
+                break
+        if run.settings.steps > most_steps:
+            run = fill(run, folds=_fill_the_cards(run, MOST_FOLDS, machine))
+    if "seeds" in free:
+        run = fill(run, seeds=_count_seeds(run, math.ceil(run.settings.steps / most_steps), machine))
+    return fill(_drop_idle_lung(run))
 
 
 def fill_time(run: Run, seconds: float, machine: Machine, cost: JobCost) -> Run:
@@ -96,22 +120,18 @@ def fill_time(run: Run, seconds: float, machine: Machine, cost: JobCost) -> Run:
     return change(run, steps=max(1, steps))
 
 
-def _choose_folds(run: Run, seconds: float, machine: Machine, cost: JobCost) -> Run:
-    if "folds" not in list_free(run):
-        return run
-    for folds in range(USUAL_FOLDS, 1, -1):
-        run = change(run, folds=_fill_the_cards(run, folds, machine))
-        predicting = machine.count_rounds(run, len(run.jobs)) * cost.a_prediction * count_predicted(run)
-        steps = fill_time(run, seconds, machine, cost).settings.steps
-        if predicting < MOST_PREDICTING * seconds and steps >= 2 * FEWEST_STEPS:
-            break
-    return run
-
-
 def _fill_the_cards(run: Run, folds: int, machine: Machine) -> int:
-    """No GPU should idle in the last round, and no fold be without a scored breath."""
+    """The nearest number with which no GPU idles in the last round."""
     slots = 1 if machine.shares_last_round else len(machine.list_slots(run.settings.threads))
-    return min(math.ceil(folds / slots) * slots, max(2, run.data.train_breaths // MOST_FOLDS))
+    rounds = max(1, math.floor(folds / slots + 0.5))
+    return min(rounds * slots, max(2, run.data.train_breaths // FEWEST_FOLD_BREATHS))
+
+
+def _count_seeds(run: Run, wanted: int, machine: Machine) -> int:
+    """With any more that take no more time. `run` has one seed."""
+    rounds = machine.count_rounds(run, wanted * len(run.jobs))
+    every = range(1, MOST_SEEDS + 1)
+    return bisect_right(every, rounds, key=lambda seeds: machine.count_rounds(run, seeds * len(run.jobs)))
 
 
 def _drop_idle_lung(run: Run) -> Run:

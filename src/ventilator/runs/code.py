@@ -54,8 +54,10 @@ def fingerprint_training(run: Run) -> dict[str, Fingerprint]:
         "filler": ["ventilator.pipeline.recipe.train_filler", find_head("point").full_name, *roots],
         "lung": ["ventilator.pipeline.lung_training.train_lung"],
     }
+    wiring = ("ventilator.pipeline.recipe.train_models",)  # it names every model, and a run may lack some
     return {
-        model: fingerprint(*recipes[model], skip=("recovery",), plugins=texts) for model in run.settings.count_steps()
+        model: fingerprint(*recipes[model], skip=("recovery",), plugins=texts, shallow=wiring)
+        for model in run.settings.count_steps()
     }
 
 

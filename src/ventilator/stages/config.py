@@ -40,7 +40,7 @@ def read_arguments(parsed: object, typed: Sequence[str]) -> list[str]:
         wanted.pop("fold_file", None)
     if "fold_file" in given:
         wanted.pop("folds", None)
-    for one, other in (("budget_hours", "steps"), ("steps", "budget_hours")):
+    for one, other in (("budget_hours", "steps"), ("steps", "budget_hours"), ("fold", "budget_hours")):
         if one in given:
             wanted.pop(other, None)
     for path in wanted.get("plugin", ()):

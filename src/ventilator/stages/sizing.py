@@ -27,11 +27,13 @@ from ventilator.stages.shared import cache_features, cache_recovery
 AIM = 0.9  # of the budget, so that an error of a tenth either way does no harm
 MOST_HOURS = 1000
 CACHING_SECONDS = 1e-3  # a breath, on one core: its features and its decoding
+STARTING_SECONDS = 30.0  # at most, to compile the decoder and start the workers
 FINISHING_SECONDS = 2.0  # the ensemble and the report; and for each breath and job:
 FINISHING_A_BREATH = 1e-5
 PILOT_SHARE = 0.08  # of a job
 PILOT_SECONDS = 120.0  # at most; long enough for a card to warm up and slow down
-FEWEST_PILOT_STEPS = 60
+FEWEST_CPU_STEPS = 60  # of a pilot
+FEWEST_GPU_STEPS = 300
 
 
 def check_budget(options: Train) -> None:
@@ -59,9 +61,11 @@ def apply_budget(
                 "or leave --budget-hours out to carry on."
             )
     else:
-        run = draft_run(workspace, folder, data, replace(request, budget={"hours": hours})).run
-        if "steps" in run.config["request"]["overrides"]:
+        if "steps" in request.overrides:
             raise UserError("--budget-hours chooses the steps, so it does not go with --steps.")
+        run = draft_run(workspace, folder, data, replace(request, budget={"hours": hours})).run
+        if is_run(folder):  # an earlier stage has written its split
+            run = budget.pin(run, "folds")
         record = {"hours": hours, "chose": sorted(budget.list_free(run))}
         run = _size_run(run, hours, workspace, data, request, executor)
     chosen = {name: getattr(run.settings, name) for name in record["chose"]}
@@ -79,24 +83,27 @@ def _size_run(run: Run, hours: float, workspace: Workspace, data: Dataset, reque
 
     def require_time(run: Run, needed: float) -> None:
         if (missing := needed - find_seconds_left(run)) > 0:
-            enough = math.ceil(120 * (hours + missing / 3600 / AIM)) / 100  # a fifth more, rounded up
+            enough = (
+                math.ceil(120 * (hours + (missing + STARTING_SECONDS) / 3600 / AIM)) / 100
+            )  # a fifth more, rounded up
             raise UserError(
                 f"--budget-hours {hours:g} is too little for these data on {device}. Give {enough:g} or more."
             )
 
     smallest = budget.make_smallest(run)
     rehearse(smallest, data, smallest.jobs, force=False)
-    caching = CACHING_SECONDS * len(data) / joblib.cpu_count() if run.recovers else 0
+    caching = CACHING_SECONDS * len(data) / joblib.cpu_count()
     least_jobs = machine.add_up(smallest, guess_cost(smallest, device))
     require_time(smallest, caching + 1.5 * least_jobs)  # half as much again for the pilot
 
     cache_features(data, run.window, run.settings)
     cache_recovery(data, run.settings)
-    run = budget.choose_shape(run, find_seconds_left(run), machine, lambda sized: guess_cost(sized, device))
+    run = budget.choose_size(run, find_seconds_left(run), machine, lambda sized: guess_cost(sized, device))
     job_seconds = find_seconds_left(run) / machine.count_rounds(run, len(run.jobs))
     share = min(PILOT_SHARE, PILOT_SECONDS / max(job_seconds, 1))
-    steps = max(FEWEST_PILOT_STEPS, round(share * run.settings.steps))
+    steps = max(FEWEST_CPU_STEPS if device == "cpu" else FEWEST_GPU_STEPS, round(share * run.settings.steps))
     cost = _fly(Pilot(run, steps, data.folder.resolve(), workspace.cache.resolve(), request.plugins), executor)
+    run = budget.share_time(budget.pin(run, "threads"), find_seconds_left(run), machine, cost)  # as it was timed
     require_time(run, machine.add_up(budget.change(run, steps=FEWEST_STEPS // 2), cost))
     return budget.fill_time(run, find_seconds_left(run), machine, cost)
 

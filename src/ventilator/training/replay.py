@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 SETTLING_STEPS = 2  # they load kernels and make the optimisers' state
-FIRST_REPLAYED = 6
-WATCH_EVERY = 500  # steps
+FIRST_REPLAYED = 10
+WATCH_EVERY = 2000  # steps
 MOST_AHEAD = 16  # steps that the host may lead the card by, so that its clock stays true
 
 Step = Callable[[Tensor], None]  # takes the places of a batch's breaths
@@ -22,10 +22,11 @@ Step = Callable[[Tensor], None]  # takes the places of a batch's breaths
 
 class Replay:
     """A graph repeats kernels, not Python. So some steps are run in full and watched, and an edited model that reads
-    a value from the card, draws on the host or differs from one of them to the next is no longer replayed."""
+    a value from the card, changes anything on the host or differs from step to step is no longer replayed."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, model: nn.Module) -> None:
         self.step = step
+        self.model = model
         self.count = 0
         self.is_repetitive = True
         self.operations: list[tuple] | None = None
@@ -42,11 +43,12 @@ class Replay:
                 self._replay(chosen)
 
     def _watch(self, chosen: Tensor) -> None:
+        self.graph = None  # or its memory would be needed twice
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                operations = list_operations(self.step, chosen)
+                operations = list_operations(self.step, self.model, chosen)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         waited = any("called a synchronizing" in str(warning.message) for warning in caught)
@@ -65,8 +67,8 @@ class Replay:
             torch.cuda.synchronize()
 
 
-def list_operations(step: Step, chosen: Tensor) -> list[tuple] | None:
-    """Take the step, and give each operation with its plain numbers; or None if it drew random numbers on the host."""
+def list_operations(step: Step, model: nn.Module, chosen: Tensor) -> list[tuple] | None:
+    """Take the step, and give each operation with its plain numbers; or None if the host's state has changed."""
     operations = []
 
     class Recorder(TorchDispatchMode):
@@ -75,11 +77,14 @@ def list_operations(step: Step, chosen: Tensor) -> list[tuple] | None:
             operations.append((operation, *map(repr, numbers)))  # as text, since NaN does not equal itself
             return operation(*args, **(kwargs or {}))
 
-    before = _read_host_generators()
+    before = _read_host_state(model)
     with Recorder():
         step(chosen)
-    return operations if _read_host_generators() == before else None
+    return operations if _read_host_state(model) == before else None
 
 
-def _read_host_generators() -> bytes:
-    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
+def _read_host_state(model: nn.Module) -> bytes:
+    """The random generators, and the layers' own counters and generators."""
+    kinds = int | float | str | random.Random | np.random.Generator | np.random.RandomState
+    own = [leaf for layer in model.modules() for leaf in tree_leaves(vars(layer)) if isinstance(leaf, kinds)]
+    return pickle.dumps([own, random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
