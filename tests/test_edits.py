@@ -8,7 +8,10 @@ import zipfile
 import pytest
 from helpers import PROJECT, TINY, read_json, snapshot, wait_until
 
-from ventilator.fingerprints import fingerprint
+from ventilator import fingerprints
+from ventilator.fingerprints import fingerprint, read_package
+from ventilator.runs.code import list_training_edits
+from ventilator.runs.folder import Run
 
 TANH = ("models/bilstm.py", "nn.SiLU()", "nn.Tanh()")
 SQUARED = ("models/heads.py", "return (centre - pressure).abs()\n", "return (centre - pressure).square()\n")
@@ -92,6 +95,21 @@ def test_a_fingerprint_follows_every_kind_of_import(line):
     assert "models/layers.py" in fingerprint("ventilator_plugin_x.mine", plugins={"ventilator_plugin_x": text})
     relative = {"ventilator.models.x": "from .layers import Residual\ndef mine(): return Residual"}
     assert "models/layers.py" in fingerprint("ventilator.models.x.mine", plugins=relative)
+
+
+def test_the_wiring_of_a_folds_models_is_training_code_but_an_unused_model_is_not(root, monkeypatch):
+    def list_edits_after(old, new, run):
+        texts = read_package() | {"pipeline/recipe.py": read_package()["pipeline/recipe.py"].replace(old, new)}
+        with monkeypatch.context() as patch:
+            patch.setattr(fingerprints, "read_package", lambda: texts)
+            patch.setattr(fingerprints, "_fingerprint", fingerprints._fingerprint.__wrapped__)
+            return list_training_edits(run)
+
+    run = Run(root / "outputs/base")
+    plain = Run(run.folder, run.config | {"settings": run.config["settings"] | {"recover": False}})
+    assert list_edits_after("read_pseudo_labels(), plain_lung", "None, None", plain) == ["pipeline/recipe.py"]
+    assert list_edits_after("EASY_WEIGHT = 2", "EASY_WEIGHT = 3", run) == ["pipeline/recipe.py"]
+    assert list_edits_after("EASY_WEIGHT = 2", "EASY_WEIGHT = 3", plain) == []
 
 
 def test_force_discards_nothing_under_code_that_cannot_run(fork):
