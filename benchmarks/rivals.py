@@ -48,6 +48,8 @@ STARTS = {
     STARTER: Knobs(256, 0.002, 16),
     TREES: Knobs(64, 0.1, 16),
 }
+# The headline rests on the 9th place's longest run, so there it alone gets more tries, its published width among them.
+NINTH_ALSO = (Knobs(256, 0.005, 32), Knobs(128, 0.005, 32))
 MOVES = (("size", 2), ("rate", 0.5), ("batch", 2), ("rate", 2), ("size", 0.5), ("batch", 0.5))
 
 
@@ -130,13 +132,13 @@ def plot(curves: dict[str, np.ndarray], path: str) -> None:
     figure.savefig(path, dpi=110)
 
 
-def tell_the_ratio(ours: np.ndarray, ninth: np.ndarray) -> None:
-    """Both are (budgets, 2). Between two budgets, our curve is taken as straight on the plot."""
-    wanted = ninth[:, 1].min()
+def tell_the_ratio(ours: np.ndarray, rival: str, their_seconds: float, their_mae: float) -> None:
+    """`ours` is (budgets, 2). Between two budgets, the curve is taken as straight on the plot."""
     log_seconds, log_mae = np.log(ours[::-1]).T
-    seconds = np.exp(np.interp(np.log(wanted), log_mae, log_seconds, left=np.nan))
-    print(f"The 9th place's best MAE within {ninth[-1, 0]:.0f} s is {wanted:.3f}.", end=" ")
-    print(f"Ours needs {seconds:.1f} s for it, 1/{ninth[-1, 0] / seconds:.0f} of that time.")
+    seconds = np.exp(np.interp(np.log(their_mae), log_mae, log_seconds, left=np.nan))
+    print(
+        f"{rival}: {their_mae:.3f} in {their_seconds:.0f} s. Ours needs {seconds:.1f} s, 1/{their_seconds / seconds:.0f}."
+    )
 
 
 def main(pool: ProcessPoolExecutor) -> None:
@@ -148,7 +150,12 @@ def main(pool: ProcessPoolExecutor) -> None:
     for name, curve in curves.items():
         cells = (f"{mae:.3f} ({seconds:.1f})" for seconds, mae in curve.mean(axis=1))
         print_row(name, *cells, ", ".join(f"{knob:g}" for knob in tuned[name][max(TUNING_TRIALS)]))
-    tell_the_ratio(curves[OURS].mean(axis=1), curves[NINTH].mean(axis=1))
+    ours = curves[OURS].mean(axis=1)
+    for name in list(STARTS)[1:]:
+        tell_the_ratio(ours, name, *curves[name][-1].mean(axis=0))
+    longest = max(TUNING_TRIALS)
+    for knobs, mae in zip(NINTH_ALSO, pool.map(partial(try_knobs, NINTH, budget=longest), NINTH_ALSO), strict=True):
+        tell_the_ratio(ours, f"{NINTH}, {knobs}", longest, mae)
     for path in sys.argv[1:]:
         plot(curves, path)
 
