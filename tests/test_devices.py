@@ -1,7 +1,6 @@
-"""The GPU's code: as far as a CPU can take it, and further where there is a GPU."""
+"""The GPU's code, as far as a CPU can take it."""
 
 import os
-import random
 
 import pytest
 import torch
@@ -12,11 +11,10 @@ from ventilator.models.lung import CONTEXT_COLUMNS, Lung
 from ventilator.models.network import Network
 from ventilator.registry import BACKBONES, HEADS
 from ventilator.settings import Settings
-from ventilator.training import devices, loop, replay
+from ventilator.training import devices, loop
 from ventilator.training.examples import Examples
 from ventilator.training.loss import compute_loss
 from ventilator.training.optimizer import Muon
-from ventilator.training.replay import list_operations
 
 
 def make_examples(columns, device="cpu"):
@@ -90,59 +88,3 @@ def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"Tesla P100, driver 535\.1.*Update the driver"):
         devices.choose_device("auto")
     assert devices.choose_device("cpu") == "cpu"
-
-
-class Erratic(torch.nn.Module):
-    """A layer as somebody might edit it in."""
-
-    def __init__(self, habit):
-        super().__init__()
-        self.habit = habit
-        self.calls = 0
-        self.seen = set()
-
-    def forward(self, x):
-        self.seen.add(len(self.seen))  # unknown to the replay, for the test to read
-        if self.habit == "counts":
-            self.calls += 1
-        return x * HABITS[self.habit](self, x)
-
-
-HABITS = {
-    "steady": lambda layer, x: 1,
-    "counts": lambda layer, x: 2 if layer.calls > 30 else 1,
-    "drifts": lambda layer, x: 1 + len(layer.seen) / 1000,
-    "draws": lambda layer, x: 1 if random.random() < 2 else 0,
-    "draws with torch": lambda layer, x: 1 if torch.rand(()) < 2 else 0,
-    "reads": lambda layer, x: 1 if x.sum().item() < 1e30 else 0,
-}
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.mark.parametrize("habit", ["steady", "counts", "drifts", "draws", "draws with torch"])
-def test_a_step_that_python_varies_is_told_from_a_steady_one(habit):
-    layer = Erratic(habit)
-    first, second = (list_operations(layer, layer, torch.ones(3)) for _ in range(2))
-    assert (first is not None and first == second) == (habit == "steady")
-
-
-@needs_cuda
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-@pytest.mark.parametrize("habit", HABITS)
-def test_replayed_steps_train_as_python_would(habit, optimizer, monkeypatch):
-    monkeypatch.setattr(replay, "WATCH_EVERY", 20)
-    settings = Settings(width=16, batch_size=4, mixup=0.3, optimizer=optimizer, learning_rate=0.002)
-
-    def train():
-        examples = make_examples(3, "cuda")
-        network = Network(3, settings).cuda()
-        network.backbone.layers.append(layer := Erratic(habit))
-        loop.fit_scaling(network, examples)
-        loop.run_steps(network, examples, settings, 50, seed=0)
-        return network.predict(examples.features, examples.real), len(layer.seen)
-
-    replayed, calls = train()
-    monkeypatch.setattr(loop, "Replay", lambda step, model: step)
-    plain, all_calls = train()
-    torch.testing.assert_close(replayed, plain, atol=0.01, rtol=0)
-    assert (calls < all_calls) == (habit == "steady")

@@ -25,7 +25,7 @@ from ventilator.training.examples import Examples
 from ventilator.training.loop import HISTORY_POINTS, VALIDATION_BREATHS, History, Watch, run_steps
 
 GUESS_SECONDS = 3.0
-GPU_STEPS_A_POINT = 8  # so that most are replayed
+GPU_STEPS_A_POINT = 8  # the host waits for the card at each point
 FORWARD_SHARE = 0.3  # of a training step's time
 LUNG_PARAMETERS = 50_000  # a CPU step's time goes roughly with a model's size
 FILLING_SECONDS = 1e-3  # a breath, on one core; like the next, for guesses only
