@@ -1,4 +1,4 @@
-"""The MAE that each size of network reaches in a given CPU time, and what mixup does: the ground for the presets.
+"""The MAE that each size of network reaches in a given CPU time: the ground for the presets.
 
 python benchmarks/scaling_laws.py FOLDER
 
@@ -11,8 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from common import find_real_data, print_row
-from trials import PLAIN, Result, count_steps, run_trial
+from common import print_row
+from trials import Result, count_steps, run_trial
 
 from ventilator.runs.dataset import Dataset
 from ventilator.settings import PRESETS, Size
@@ -22,7 +22,6 @@ CANDIDATES = {  # by CPU seconds
     80: [Size(32, 3, 64, 0.022), Size(48, 3, 64, 0.018), Size(64, 3, 64, 0.015), Size(96, 3, 64, 0.012)],
     20: [Size(32, 3, 64, 0.03), Size(48, 3, 64, 0.025), Size(64, 3, 64, 0.02), Size(64, 3, 32, 0.011)],
 }
-MIXUP_FOLDS = (0, 1)
 
 
 def spend(data: Path, cache: Path, size: Size, seconds: float) -> str:
@@ -35,11 +34,6 @@ def spend(data: Path, cache: Path, size: Size, seconds: float) -> str:
     return f"{described}: {result.mae:.3f} ({steps * size.batch_size / 1000:,.0f}k in {result.seconds:.0f} s)"
 
 
-def try_mixup(mixup: float, fold: int) -> float:
-    """Over some 90 epochs, where a regulariser has most to give."""
-    return run_trial(find_real_data(), replace(PLAIN, mixup=mixup, target_loss=0.5), fold).mae
-
-
 def main(data: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2) as pool:
         cache = Path(scratch)
@@ -48,14 +42,10 @@ def main(data: Path) -> None:
             seconds: [pool.submit(spend, data, cache, size, seconds) for size in sizes]
             for seconds, sizes in CANDIDATES.items()
         }
-        mixed = {mixup: [pool.submit(try_mixup, mixup, fold) for fold in MIXUP_FOLDS] for mixup in (0, 0.4)}
         print("Simulated. Width, batch, rate: MAE (breaths through the network)")
         for seconds, row in cells.items():
             print_row(seconds, *(cell.result() for cell in row))
-        for mixup, row in mixed.items():
-            print_row(f"Real, mixup {mixup}", *(f"{cell.result():.3f}" for cell in row))
 
 
 if __name__ == "__main__":
-    find_real_data()
     main(Path(sys.argv[1])) if sys.argv[1:] else sys.exit(__doc__)
