@@ -97,21 +97,20 @@ class Size(NamedTuple):
 
 # By the breaths that a network must get through before that size beats the one before. See docs/performance.md.
 SIZES = {
-    0: Size(64, 3, 32, 0.011),
-    1_000_000: Size(96, 3, 64, 0.008),
-    3_000_000: Size(128, 3, 128, 0.006),
-    8_000_000: Size(256, 4, 256, 0.005),
+    0: Size(32, 3, 64, 0.03),
+    70_000: Size(48, 3, 64, 0.018),
+    200_000: Size(64, 3, 32, 0.011),
+    400_000: Size(96, 3, 64, 0.008),
+    1_000_000: Size(128, 3, 64, 0.006),
+    6_000_000: Size(256, 4, 256, 0.005),
     25_000_000: Size(512, 4, 512, 0.003),
 }
 
 PRESETS = {
     "demo": Settings(steps=400, learning_rate=0.018, weight_decay=0.15),
     "quick": Settings(),
-    "laptop": Settings(steps=27_000, width=96, batch_size=64, learning_rate=0.008, lung_share=0),
-    "gold": Settings(
-        steps=60_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.003, weight_decay=0.04,
-        mixup=0.4, lung_share=0,
-    ),
+    "laptop": Settings(steps=18_000, width=128, batch_size=64, learning_rate=0.006, lung_share=0),
+    "gold": Settings(steps=60_000, folds=10, width=512, layers=4, batch_size=512, learning_rate=0.003, lung_share=0),
     "baseline": Settings(
         backbone="plain-lstm", steps=2000, recover=False, features=("starter",), scaling=False, target_pull=False,
         all_steps=True, optimizer="adamw", learning_rate=0.001, warmup=0, weight_decay=0, extra_targets=0,
