@@ -98,7 +98,7 @@ class Size(NamedTuple):
 # By the breaths that a network must get through before that size beats the one before. See docs/performance.md.
 SIZES = {
     0: Size(32, 3, 64, 0.03),
-    70_000: Size(48, 3, 64, 0.018),
+    50_000: Size(48, 3, 64, 0.018),
     200_000: Size(64, 3, 32, 0.011),
     400_000: Size(96, 3, 64, 0.008),
     1_000_000: Size(128, 3, 64, 0.006),

@@ -32,6 +32,7 @@ FILLING_SECONDS = 1e-3  # a breath, on one core; like the next, for guesses only
 MAKING_UP_SECONDS = 2e-4
 BOOKKEEPING_SECONDS = 1.0  # a job's process, and its files
 PILOT_BREATHS = 2000  # predicted, at most
+PILOT_EVERY = 25  # test breaths, at least: a few cost more apiece than a whole chunk
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Pilot:
         models = train_models(fold, time_model)
         predictor = assemble_predictor(self.run, models, True, device)
         recovery = data.load_recovery("test") if "filler" in models else None
-        wanted = min(PILOT_BREATHS, 2 * self.steps, len(data.test))
+        wanted = min(PILOT_BREATHS, len(data.test), max(2 * self.steps, len(data.test) // PILOT_EVERY))
         sample = np.linspace(0, len(data.test) - 1, wanted).astype(int)
         predict_for_job(predictor, data.test, sample[:8], recovery, fold)  # loads the decoder
         before_predicting = time.monotonic()
