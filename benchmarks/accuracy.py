@@ -84,7 +84,11 @@ def main(root: Path, seeds: int) -> None:
         )
         print_row(seed, *(f"{value:.4f}" for value in lines[-1]))
     print_row(
-        "Mean (SD)", *(f"{np.mean(column):.4f} ({np.std(column, ddof=min(1, seeds - 1)):.4f})" for column in zip(*lines, strict=True))
+        "Mean (SD)",
+        *(
+            f"{np.mean(column):.4f} ({np.std(column, ddof=min(1, seeds - 1)):.4f})"
+            for column in zip(*lines, strict=True)
+        ),
     )
     cv = read_cv(root, "quick")
     print_row(f"Median of {seeds}", f"{cv['network_mae']:.4f}", f"{cv['mae']:.4f}")

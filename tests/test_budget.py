@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ventilator.jobs import budget
 from ventilator.jobs.timing import JobCost
 from ventilator.runs.folder import Run
-from ventilator.settings import SIZES, resolve_settings
+from ventilator.settings import PRESETS, SIZES, resolve_settings
 from ventilator.stages import sizing
 
 SMALL = ("--width", 8, "--layers", 1, "--batch-size", 8, "--device", "cpu")
@@ -48,6 +48,13 @@ def test_the_chosen_run_fills_its_time(sketch, breaths, hours, speed, machine):
     run = budget.choose_size(sketch(breaths), 3600 * hours, machine, price(speed))
     assert 0.97 < machine.add_up(run, price(speed)(run)) / (3600 * hours) <= 1
     assert machine is TWO_CORES or run.settings.folds % 2 == 0
+
+
+def test_the_presets_are_sizes_that_get_their_due():
+    for name in ("quick", "laptop", "gold"):
+        preset = PRESETS[name]
+        due = max(least for least in SIZES if least <= preset.steps * preset.batch_size)
+        assert SIZES[due] == (preset.width, preset.layers, preset.batch_size, preset.learning_rate), name
 
 
 def test_more_time_buys_width_then_folds_then_seeds(sketch):

@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from helpers import edit_data, fail, succeed
 from hypothesis import given, settings
@@ -219,6 +220,16 @@ def test_a_zip_with_an_odd_entry_gets_a_message(frame, tmp_path, offset, value):
     path.write_bytes(content)
     with pytest.raises(UserError, match=r"train\.zip cannot be read"):
         read_breaths(path, True)
+
+
+@pytest.mark.parametrize(
+    "described", ["[]", '{"index_columns": 3}', '{"index_columns": [{"name": "id", "start": "x", "step": 1}]}']
+)
+def test_a_damaged_pandas_index_is_named(frame, tmp_path, described):
+    table = pyarrow.Table.from_pandas(frame.drop(columns="id")).replace_schema_metadata({"pandas": described})
+    pyarrow.parquet.write_table(table, tmp_path / "train.parquet")
+    with pytest.raises(UserError, match="id is missing|index is damaged"):
+        read_breaths(tmp_path / "train.parquet", True)
 
 
 @pytest.mark.soak

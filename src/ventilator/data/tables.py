@@ -83,14 +83,19 @@ def read_table(path: Path, names: Sequence[str]) -> Table:
 def _read_arrow(source: str, schema: pa.Schema, read: Callable[[list[str]], pa.Table], names: Sequence[str]) -> Table:
     positions = match_columns(source, schema.names, names)
     cells = dict(zip(positions, read([schema.names[i] for i in positions.values()]).columns, strict=True))
-    # pandas stores an index that is a range as three numbers, not as a column.
-    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and cells and {"name", "start", "step"} <= index.keys():
-            values = index["start"] + index["step"] * np.arange(len(next(iter(cells.values()))))
-            cells = (
-                dict.fromkeys(match_columns(source, [str(index["name"])], names), pa.chunked_array([values])) | cells
-            )
+    try:
+        indexes = _list_range_indexes(schema, len(next(iter(cells.values()), ())))
+    except (TypeError, AttributeError, KeyError, OverflowError):
+        raise UserError(f"{source}: pandas' description of its index is damaged. Save it again.") from None
+    for name, values in indexes.items() if cells else ():
+        cells = dict.fromkeys(match_columns(source, [name], names), pa.chunked_array([values])) | cells
     return make_table(source, cells, names)
+
+
+def _list_range_indexes(schema: pa.Schema, rows: int) -> dict[str, np.ndarray]:
+    """pandas stores an index that is a range as three numbers, not as a column."""
+    ranges = [index for index in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(index, dict)]
+    return {str(index["name"]): index["start"] + index["step"] * np.arange(rows) for index in ranges}
 
 
 def match_columns(source: str, header: Sequence[str], names: Sequence[str]) -> dict[str, int]:

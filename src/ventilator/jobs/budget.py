@@ -16,7 +16,7 @@ USUAL_FOLDS = 5
 MOST_FOLDS = 10
 FEWEST_FOLD_BREATHS = 10
 MOST_SEEDS = 1000
-MOST_EPOCHS = 700  # past this, more models gain more than longer ones
+MOST_EPOCHS = 700  # past this, the time goes to more models; the public notebooks train for 300
 MOST_PREDICTING = 1 / 3  # of the time; past this, fewer folds leave more for training
 
 

@@ -26,9 +26,8 @@ MOST_THREADS = 8  # more would only queue for the interpreter
 
 def load_predictor(job: Job, models: Sequence[str], device: str) -> Predictor:
     loaded = {model: load_model(job, model) for model in models}
-    return assemble_predictor(
-        job.run, {name: model for name, (model, _) in loaded.items()}, loaded["network"][1], device
-    )
+    on_grid = loaded["network"][1]
+    return assemble_predictor(job.run, {name: model for name, (model, _) in loaded.items()}, on_grid, device)
 
 
 def assemble_predictor(run: Run, models: Mapping[str, Any], on_grid: bool, device: str) -> Predictor:
@@ -78,9 +77,8 @@ class SavedModels:
             advance(len(chosen))
             return predictions
 
-        return predict_in_threads(
-            predict_chunk, np.arange(len(breaths)), 1 if self.device == "mps" else joblib.cpu_count()
-        )
+        threads = 1 if self.device == "mps" else joblib.cpu_count()  # MPS is not safe in threads
+        return predict_in_threads(predict_chunk, np.arange(len(breaths)), threads)
 
     def _predict(self, breaths: Breaths, chosen: np.ndarray, recovery: Recovery | None) -> Predictions:
         parts = [each.predict(breaths, chosen, recovery if recovers else None) for each, recovers in self.predictors]

@@ -81,9 +81,8 @@ class Task:
         split = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         fold = Fold(data, run.settings, run.window, job.fold, job.seed, *split, device)
 
-        models = train_models(
-            fold, partial(self._train, fold), self._find_start, partial(self._read_pseudo_labels, fold)
-        )
+        read_pseudo_labels = partial(self._read_pseudo_labels, fold)
+        models = train_models(fold, partial(self._train, fold), self._find_start, read_pseudo_labels)
         self._predict(fold, list(models))
 
     def _train(self, fold: Fold, model: str, recipe: Recipe) -> Any:

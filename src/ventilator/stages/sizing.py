@@ -26,6 +26,7 @@ from ventilator.stages.shared import cache_features, cache_recovery
 
 AIM = 0.9  # of the budget, so that an error of a tenth either way does no harm
 MOST_HOURS = 1000
+SAFETY = 1.2  # on the budget that a refusal suggests
 CACHING_SECONDS = 1e-3  # a breath, on one core: its features and its decoding
 STARTING_SECONDS = 30.0  # at most, to compile the decoder and start the workers
 FINISHING_SECONDS = 2.0  # the ensemble and the report; and for each breath and job:
@@ -83,9 +84,8 @@ def _size_run(run: Run, hours: float, workspace: Workspace, data: Dataset, reque
 
     def require_time(run: Run, needed: float) -> None:
         if (missing := needed - find_seconds_left(run)) > 0:
-            enough = (
-                math.ceil(120 * (hours + (missing + STARTING_SECONDS) / 3600 / AIM)) / 100
-            )  # a fifth more, rounded up
+            least = hours + (missing + STARTING_SECONDS) / 3600 / AIM
+            enough = math.ceil(100 * SAFETY * least) / 100
             raise UserError(
                 f"--budget-hours {hours:g} is too little for these data on {device}. Give {enough:g} or more."
             )
