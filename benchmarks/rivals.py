@@ -136,9 +136,8 @@ def tell_the_ratio(ours: np.ndarray, rival: str, their_seconds: float, their_mae
     """`ours` is (budgets, 2). Between two budgets, the curve is taken as straight on the plot."""
     log_seconds, log_mae = np.log(ours[::-1]).T
     seconds = np.exp(np.interp(np.log(their_mae), log_mae, log_seconds, left=np.nan))
-    print(
-        f"{rival}: {their_mae:.3f} in {their_seconds:.0f} s. Ours needs {seconds:.1f} s, 1/{their_seconds / seconds:.0f}."
-    )
+    ratio = their_seconds / seconds
+    print(f"{rival}: {their_mae:.3f} in {their_seconds:.0f} s. Ours needs {seconds:.1f} s, 1/{ratio:.0f} of that.")
 
 
 def main(pool: ProcessPoolExecutor) -> None:

@@ -228,7 +228,7 @@ def test_a_zip_with_an_odd_entry_gets_a_message(frame, tmp_path, offset, value):
 def test_a_damaged_pandas_index_is_named(frame, tmp_path, described):
     table = pyarrow.Table.from_pandas(frame.drop(columns="id")).replace_schema_metadata({"pandas": described})
     pyarrow.parquet.write_table(table, tmp_path / "train.parquet")
-    with pytest.raises(UserError, match="id is missing|index is damaged"):
+    with pytest.raises(UserError, match=r"id is missing|index is damaged"):
         read_breaths(tmp_path / "train.parquet", True)
 
 
