@@ -73,6 +73,10 @@ def edit_data(source, target, **edits):
     return target
 
 
+def to_float16(frame):
+    return frame.astype(dict.fromkeys(("u_in", "pressure"), "float16")).astype(float)
+
+
 def unmark(folder):
     (folder / MARKER).unlink()
     for path in (folder / "train.csv", folder / "test.csv"):

@@ -8,7 +8,19 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import PROJECT, TINY, fail, launch, list_runs, read_json, snapshot, succeed, wait_until
+from helpers import (
+    PROJECT,
+    TINY,
+    edit_data,
+    fail,
+    launch,
+    list_runs,
+    read_json,
+    snapshot,
+    succeed,
+    to_float16,
+    wait_until,
+)
 from optuna import create_study
 from tensorboardX.proto.event_pb2 import Event
 
@@ -250,6 +262,12 @@ def test_an_import_with_other_ids_is_refused_by_name(root, theirs, edit, part):
     edit(pd.read_csv("sub.csv")).to_csv("sub.csv", index=False)
     assert part in fail(*theirs)
     assert not (root / "outputs/theirs").exists()
+
+
+def test_an_import_beside_a_rounded_training_file_is_still_recovered(data, root, theirs):
+    half = edit_data(data, root / "half", train=to_float16)
+    succeed(*theirs, "--input", half)
+    assert read_json("outputs/theirs/metrics.json")["test"]["recovered_share"] > 0.7
 
 
 def test_a_poor_lung_does_not_spoil_a_good_import(data, root, theirs):

@@ -10,7 +10,7 @@ from dataclasses import fields
 
 import nbformat
 import pandas as pd
-from helpers import PROJECT, TINY, list_runs, read_json, snapshot, succeed
+from helpers import PROJECT, TINY, fail, list_runs, read_json, snapshot, succeed
 from nbclient import NotebookClient
 
 from ventilator.settings import Settings, to_option
@@ -88,6 +88,9 @@ def test_the_notebook_installs_the_project_and_runs_it(data, tmp_path, monkeypat
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     notebook = nbformat.read(PROJECT / "notebooks/kaggle.ipynb", as_version=4)
+    own = {}
+    exec(notebook.cells[1].source, own)  # its options, with a budget cut so short that only the parsing is tried
+    assert "too little" in fail(*own["OPTIONS"], "--input", data, "--root", tmp_path, "--budget-hours", 1e-6)
     notebook.cells[1].source += f"\nMOUNTS = {str(mounts)!r}\nassert OPTIONS[0] == '--budget-hours'"
     notebook.cells[1].source += f"\nOPTIONS[:2] = {(*TINY, '--no-recover')}"
     notebook.cells[-1].source += f"\nassert ventilator.__file__.startswith({str(site)!r})"

@@ -135,11 +135,12 @@ def test_a_fold_in_other_hands_is_left_alone(root):
     assert snapshot(root / "outputs/base") == before
 
 
-def test_without_flock_a_living_holder_keeps_the_lock_and_a_dead_one_loses_it(tmp_path, monkeypatch):
-    def refuse(*arguments):
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+def refuse_flock(*arguments):
+    raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+
+def test_without_flock_a_living_holder_keeps_the_lock_and_a_dead_one_loses_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", refuse_flock)
     monkeypatch.setattr(files, "LEASE_SECONDS", 1.5)
     with lock_folder(tmp_path):
         with pytest.raises(UserError, match="Another process"), lock_folder(tmp_path, timeout=0.5):
@@ -149,6 +150,23 @@ def test_without_flock_a_living_holder_keeps_the_lock_and_a_dead_one_loses_it(tm
     (tmp_path / ".lock-lease").write_text(claim.replace(socket.gethostname(), "another-node"))
     with lock_folder(tmp_path, timeout=2):
         assert "another-node" not in (tmp_path / ".lock-lease").read_text()
+
+
+def test_a_holder_that_wakes_to_find_its_lease_taken_ends(tmp_path, monkeypatch, capsys):
+    ended = []
+    monkeypatch.setattr(fcntl, "flock", refuse_flock)
+    monkeypatch.setattr(files, "LEASE_SECONDS", 0.3)
+    monkeypatch.setattr(os, "_exit", ended.append)
+    (theirs := tmp_path / "theirs").mkdir()
+    with lock_folder(theirs):
+        claim = (theirs / ".lock-lease").read_text()
+    with lock_folder(tmp_path):
+        time.sleep(0.3)
+        assert not ended
+        (theirs / "claim").write_text(claim)
+        (theirs / "claim").replace(tmp_path / ".lock-lease")
+        wait_until(lambda: ended, seconds=5)
+    assert "took over" in capsys.readouterr().err
 
 
 def test_two_runs_at_once_do_not_corrupt_each_other(data, root, unbroken):

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, WITH_LUNG, edit_data, fail, list_runs, read_json, snapshot, succeed
+from helpers import TINY, WITH_LUNG, edit_data, fail, list_runs, read_json, snapshot, succeed, to_float16
 
 import ventilator
 from ventilator.data.features import FEATURES
@@ -169,10 +169,7 @@ def test_unfinished_growth_can_be_taken_back(root):
 
 
 def test_a_rounded_training_file_is_named_and_the_test_file_is_still_recovered(data, root):
-    def to_half(frame):
-        return frame.astype(dict.fromkeys(("u_in", "pressure"), "float16")).astype(float)
-
-    out = succeed("--input", edit_data(data, root / "half", train=to_half), "--name", "half", *TINY)
+    out = succeed("--input", edit_data(data, root / "half", train=to_float16), "--name", "half", *TINY)
     assert "train.csv was rounded" in out
     assert read_json("outputs/half/metrics.json")["test"]["recovered_share"] > 0.7
     expected = pd.read_csv("outputs/half/submission.csv").set_index("id").pressure

@@ -1,4 +1,5 @@
 import itertools
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -167,8 +168,26 @@ def test_the_time_estimate_ignores_slow_first_steps_and_cuts_a_slow_trial_short(
         )
 
     assert time_a_step([90, 70, 40] + [10] * 9) == time_a_step([10]) == 2
-    monkeypatch.setattr(timing, "GUESS_SECONDS", -1)
-    assert 0 < timing.guess_cost(Run(root / "outputs/base"), "cpu").a_step["network"] < 10
+    reports = []
+
+    def take_slow_steps(network, examples, settings, steps, seed, watch=None):
+        for step in range(1, steps + 1) if watch else ():
+            watch.history.append({"step": step, "seconds": 7.0 * step})
+            reports.append(step)
+            if time.time() + 7.0 * step > watch.deadline:
+                raise OutOfTime
+
+    monkeypatch.setattr(timing, "run_steps", take_slow_steps)
+    assert timing.guess_cost(Run(root / "outputs/base"), "cpu").a_step["network"] == 7
+    assert reports == [1]
+
+
+def test_a_jobs_time_is_the_sum_of_its_parts(root):
+    run = Run(root / "outputs/base")  # two folds of 60 breaths, 20 test breaths, 8 steps of 8 breaths
+    nothing = timing.JobCost({}, a_prediction=0, a_made_up_breath=0, fixed=0)
+    assert replace(nothing, a_prediction=2, fixed=3).add_up(run) == 2 * (20 + 30) + 3
+    curve_steps = loop.HISTORY_POINTS * timing.FORWARD_SHARE * 30 / 8
+    assert replace(nothing, a_step={"network": 10}).add_up(run) == pytest.approx(10 * (8 + curve_steps))
 
 
 def member(values, ids=(1, 2), source=Source.NETWORK):

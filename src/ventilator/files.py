@@ -5,13 +5,14 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import xxhash
-from filelock import FileLock, SoftFileLease, Timeout
+from filelock import FileLock, LeaseCompromise, SoftFileLease, Timeout
 
 from ventilator.errors import UserError
 
@@ -98,5 +99,13 @@ def _acquire(folder: Path, timeout: float) -> AbstractContextManager:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
             raise
     # Some clusters' file systems have no flock. A lease there runs out once its holder stops renewing it.
-    lease = SoftFileLease(folder / f"{LOCK}-lease", lease_duration=LEASE_SECONDS)
+    lease = SoftFileLease(folder / f"{LOCK}-lease", lease_duration=LEASE_SECONDS, on_compromise=_give_way)
     return lease.acquire(timeout + LEASE_SECONDS if timeout > 0 else timeout)
+
+
+def _give_way(loss: LeaseCompromise) -> None:
+    """Ends this process at once, which every file outlasts."""
+    if loss.reason == "owner-changed":
+        folder = Path(loss.lock_file).parent
+        print(f"Error: Another process took over {folder} while this one was suspended.", file=sys.stderr, flush=True)
+        os._exit(1)

@@ -130,9 +130,14 @@ def make_table(
             raise UserError(f"{source} has no data rows.")
         if column.null_count:
             raise table.blame(name, pc.index(column.is_null(), True).as_py(), "the cell is empty or not a number")
-        table.columns[name] = column.to_numpy()
+        table.columns[name] = _to_array(column)
         table.require(name, np.isfinite(table.columns[name]), "is not a finite number")
     return table
+
+
+def _to_array(column: pa.ChunkedArray) -> np.ndarray:
+    """Not `to_numpy`, which imports pandas."""
+    return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])
 
 
 @contextmanager

@@ -15,12 +15,11 @@ from ventilator.data.outside import read_outside_predictions
 from ventilator.data.predictions import Predictions, concatenate
 from ventilator.errors import UserError
 from ventilator.files import digest_parts, lock_folder, write_atomically
-from ventilator.jobs.local import run_locally
+from ventilator.jobs.local import gather_results
 from ventilator.jobs.results import ensemble_run
 from ventilator.jobs.saved_models import predict_in_threads
 from ventilator.models.lung import Lung
 from ventilator.pipeline.lift import learn_lung, lift_predictions, measure_miss, weigh_lung
-from ventilator.recovery.recover import Recovery
 from ventilator.recovery.trust import is_too_rounded_to_tell, labels_are_on_grid, recovery_is_right
 from ventilator.runs.code import fingerprint_predicting
 from ventilator.runs.dataset import Dataset
@@ -32,9 +31,17 @@ from ventilator.training.devices import prepare_cpu
 
 
 class _Part(NamedTuple):
-    name: str  # of the given file
+    """The test file, or one fold of the training file."""
+
+    which: str  # "train" or "test"
+    given: np.ndarray  # a pressure for each row of that file
     chosen: np.ndarray  # its breaths
     training: np.ndarray  # the training breaths whose labels may serve them
+
+
+class _Learnt(NamedTuple):
+    lung: Lung
+    miss: float  # one step ahead
 
 
 def import_run(
@@ -71,44 +78,9 @@ def lift_imported(run: Run, data: Dataset, advance: Advance = ignore_progress) -
     """The predictions step of an imported run."""
     (job,) = run.jobs
     began = time.monotonic()
-    files = {"test": data.test, "oof": data.train} if run.has_cv else {"test": data.test}
-    given = {name: _read_given(run, name) for name in files}
-    parts = [_Part("test", np.arange(len(data.test)), np.arange(len(data.train)))]
-    if run.has_cv:
-        folds = run.read_folds(data)
-        parts += [
-            _Part("oof", np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)) for fold in np.unique(folds)
-        ]
-
-    cores = joblib.cpu_count()
-    recoveries: dict[str, Recovery] = {}
-    misses: dict[str, float] = {}
-    lungs: dict[int, tuple[Lung, float]] = {}  # by a part's place
-    if run.recovers:
-        recoveries = {"oof": data.load_recovery("train", cores), "test": data.load_recovery("test", cores)}
-        misses = {name: measure_miss(files[name], given[name], recoveries[name]) for name in files}
-        trusted = [i for i, part in enumerate(parts) if recovery_is_right(data.train, part.training, recoveries["oof"])]
-        lungs = dict(zip(trusted, _learn_lungs(data, [parts[i].training for i in trusted]), strict=True))
-
-    def lift(place: int) -> Predictions:
-        name, chosen, training = parts[place]
-        on_grid = labels_are_on_grid(data.train, training)
-        lung = recovery = None
-        weight = 0.0
-        if place in lungs:
-            lung, lung_miss = lungs[place]
-            weight = weigh_lung(lung_miss, misses[name])
-        if lung or (run.recovers and is_too_rounded_to_tell(data.train, training, recoveries["oof"])):
-            recovery = recoveries[name]
-
-        def lift_chunk(part: np.ndarray) -> Predictions:
-            advance(len(part))
-            known = recovery and recovery.select(part)
-            return lift_predictions(files[name], part, given[name], on_grid, known, lung, weight)
-
-        return predict_in_threads(lift_chunk, chosen, cores)
-
-    test, *out_of_fold = map(lift, range(len(parts)))
+    parts = _list_parts(run, data)
+    lungs = _learn_lungs(data, parts) if run.recovers else {}
+    test, *out_of_fold = (_lift(part, data, run.recovers, lungs.get(i), advance) for i, part in enumerate(parts))
     results = {TEST: test, OUT_OF_FOLD: concatenate(out_of_fold)} if run.has_cv else {TEST: test}
     with lock_folder(job.folder):
         for name, predictions in results.items():
@@ -116,14 +88,47 @@ def lift_imported(run: Run, data: Dataset, advance: Advance = ignore_progress) -
         job.predicting.write(results, predicted_by=fingerprint_predicting(run), seconds=time.monotonic() - began)
 
 
-def _learn_lungs(data: Dataset, trainings: list[np.ndarray]) -> list[tuple[Lung, float]]:
-    """Side by side, each in a process of its own, since torch has one seed a process."""
-    errands = [partial(_learn_one_lung, data.folder.resolve(), data.cache.resolve(), each) for each in trainings]
-    outcomes = run_locally(errands, ["cpu"] * joblib.cpu_count(), False, lambda: None)
-    for outcome in outcomes:
-        if outcome.failure:
-            raise UserError(f"A lung could not be trained: {outcome.failure}")
-    return [pickle.loads(outcome.result) for outcome in outcomes]
+def _list_parts(run: Run, data: Dataset) -> list[_Part]:
+    parts = [_Part("test", _read_given(run, "test"), np.arange(len(data.test)), np.arange(len(data.train)))]
+    if run.has_cv:
+        given = _read_given(run, "oof")
+        folds = run.read_folds(data)
+        for fold in np.unique(folds):
+            parts.append(_Part("train", given, np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)))
+    return parts
+
+
+def _lift(part: _Part, data: Dataset, recovers: bool, learnt: _Learnt | None, advance: Advance) -> Predictions:
+    cores = joblib.cpu_count()
+    breaths = data.train if part.which == "train" else data.test
+    on_grid = labels_are_on_grid(data.train, part.training)
+    lung = recovery = None
+    weight = 0.0
+    if learnt:
+        lung = learnt.lung
+        recovery = data.load_recovery(part.which, cores)
+        weight = weigh_lung(learnt.miss, measure_miss(breaths, part.given, recovery))
+    elif recovers and is_too_rounded_to_tell(data.train, part.training, data.load_recovery("train", cores)):
+        recovery = data.load_recovery(part.which, cores)
+
+    def lift_chunk(chosen: np.ndarray) -> Predictions:
+        advance(len(chosen))
+        known = recovery and recovery.select(chosen)
+        return lift_predictions(breaths, chosen, part.given, on_grid, known, lung, weight)
+
+    return predict_in_threads(lift_chunk, part.chosen, cores)
+
+
+def _learn_lungs(data: Dataset, parts: list[_Part]) -> dict[int, _Learnt]:
+    """For the parts whose labels bear recovery out, by place. A process each, since torch has one seed a process."""
+    recovery = data.load_recovery("train", joblib.cpu_count())
+    errands = {
+        place: partial(_learn_one_lung, data.folder.resolve(), data.cache.resolve(), part.training)
+        for place, part in enumerate(parts)
+        if recovery_is_right(data.train, part.training, recovery)
+    }
+    results = gather_results(list(errands.values()), ["cpu"] * joblib.cpu_count(), "Training a lung")
+    return {place: _Learnt(*pickle.loads(result)) for place, result in zip(errands, results, strict=True)}
 
 
 def _learn_one_lung(folder: Path, cache: Path, training: np.ndarray, device: str) -> bytes:

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from ventilator.errors import OutOfTime, explain_error
+from ventilator.errors import OutOfTime, UserError, explain_error
 
 POLL_SECONDS = 0.5
 
@@ -71,6 +71,15 @@ def run_locally(tasks: Sequence[Errand], slots: Sequence[str], crowd: bool, tick
             process.kill()
             process.join()
     return outcomes
+
+
+def gather_results(tasks: Sequence[Errand], slots: Sequence[str], purpose: str) -> list[Any]:
+    """For tasks that are of use only if all succeed."""
+    outcomes = run_locally(tasks, slots, False, lambda: None)
+    for outcome in outcomes:
+        if outcome.failure:
+            raise UserError(f"{purpose} failed: {outcome.failure}")
+    return [outcome.result for outcome in outcomes]
 
 
 def _collect(receiver: Any, process: BaseProcess) -> Outcome:

@@ -61,20 +61,19 @@ def count_predicted(run: Run) -> float:
 def guess_cost(run: Run, device: str) -> JobCost:
     settings = run.settings
     network = build_model(run, "network").to(device)
-    lung_share = min(1, LUNG_PARAMETERS / sum(part.numel() for part in network.parameters()))
+    lung_size = min(1, LUNG_PARAMETERS / sum(part.numel() for part in network.parameters()))
     count = min(settings.batch_size, run.data.train_breaths)
     features = torch.randn(count, run.window, len(run.config["feature_probe"]), device=device)
     examples = Examples(features, features[..., 0] < 9, features[..., 0], torch.arange(count, device=device))
     prepare_cpu(settings.threads)
     run_steps(network, examples, settings, 1, seed=0)  # the first step also loads kernels
-    curves: list[History] = []
-    watch = Watch(report=lambda _, history: curves.append(history), deadline=time.time() + GUESS_SECONDS)
+    watch = Watch(deadline=time.time() + GUESS_SECONDS)
     with suppress(OutOfTime):
         run_steps(network, examples, settings, HISTORY_POINTS * (1 if device == "cpu" else GPU_STEPS_A_POINT), 0, watch)
     del network, examples, features
     torch.cuda.empty_cache()  # the workers need that memory
-    step = _time_a_step(curves[-1]) if curves[-1] else GUESS_SECONDS
-    a_step = {"network": step, "filler": step} | dict.fromkeys(LUNGS, step * lung_share)
+    step = _time_a_step(watch.history) if watch.history else GUESS_SECONDS
+    a_step = {"network": step, "filler": step} | dict.fromkeys(LUNGS, step * lung_size)
     filling = FILLING_SECONDS / settings.threads if settings.recover else 0
     return JobCost(a_step, FORWARD_SHARE * step / count + filling, MAKING_UP_SECONDS, BOOKKEEPING_SECONDS)
 
@@ -98,9 +97,7 @@ class Pilot:
 
     def __call__(self, device: str) -> JobCost:
         began = time.monotonic()
-        load_all_code()
-        for plugin in self.plugins:
-            plugin.load()
+        load_all_code(self.plugins)
         settings = replace(self.run.settings, steps=self.steps)
         prepare_cpu(settings.threads)
         data = Dataset(self.input_folder, self.cache)
@@ -111,11 +108,11 @@ class Pilot:
         preparing: dict[str, float] = {}
 
         def time_model(model: str, recipe: Recipe) -> Any:
-            curves: list[Any] = []
+            watch = Watch()
             start = time.monotonic()
-            trained = recipe(Watch(report=lambda _, history: curves.append(history)))
-            a_step[model] = _time_a_step(curves[-1])
-            preparing[model] = time.monotonic() - start - curves[-1][-1]["seconds"]
+            trained = recipe(watch)
+            a_step[model] = _time_a_step(watch.history)
+            preparing[model] = time.monotonic() - start - (watch.history[-1]["seconds"] or 0)
             return trained.cpu()
 
         models = train_models(fold, time_model)

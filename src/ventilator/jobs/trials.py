@@ -120,9 +120,7 @@ class Trial:
         search = self.search
         if time.time() > search.deadline:
             raise OutOfTime
-        load_all_code()
-        for plugin in search.base.plugins:
-            plugin.load()
+        load_all_code(search.base.plugins)
         try:
             score = self._train(apply_values(search.base, self._draw_values()), device)
         except optuna.TrialPruned:

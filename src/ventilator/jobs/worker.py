@@ -2,7 +2,7 @@
 
 import importlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -39,7 +39,7 @@ def is_due(job: Job) -> bool:
     return not job.read_receipt() or bool(code.list_predicting_edits(job))
 
 
-def load_all_code() -> None:
+def load_all_code(plugins: Iterable[Plugin] = ()) -> None:
     """Import now what would be imported later, so that the code that runs is the code that was fingerprinted."""
     read_package()
     for module in ("ventilator.recovery.kernel", "ventilator.models.heads", "tensorboardX"):
@@ -47,6 +47,8 @@ def load_all_code() -> None:
     for entry in BACKBONES.values():
         with suppress(Exception):  # a broken backbone stops only the runs that use it
             entry.load()
+    for plugin in plugins:
+        plugin.load()
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,7 @@ class Task:
     observe: Callable[[str, History], None] | None = None  # hears a model's name and its curve
 
     def __call__(self, device: str) -> None:
-        load_all_code()
-        for plugin in self.plugins:
-            plugin.load()
+        load_all_code(self.plugins)
         with lock_folder(self.job.folder):  # if a twin command is doing this job, wait for it
             if is_due(self.job):
                 if time.time() > self.deadline:

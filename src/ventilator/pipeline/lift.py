@@ -15,7 +15,7 @@ from ventilator.pipeline.split import Fold
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
 from ventilator.runs.dataset import Dataset
 from ventilator.settings import QUICK_SIZE, Settings
-from ventilator.training.loop import History, Watch
+from ventilator.training.loop import Watch
 
 GAP_GROWTH = 2.0  # a lung's error over a gap, in its errors one step ahead
 
@@ -24,9 +24,8 @@ def learn_lung(data: Dataset, training: np.ndarray) -> tuple[Lung, float]:
     """As for `quick`, from these breaths' labels alone. Also its MAE one step ahead."""
     steps = math.ceil(Settings().steps * min(1, len(training) / QUICK_SIZE))
     fold = Fold(data, Settings(steps=steps), RECOVERY_STEPS, 0, 0, training, training[:0], "cpu")
-    curves: list[History] = []
-    lung = train_plain_lung(fold, Watch(report=lambda _, history: curves.append(history)))
-    return lung, curves[-1][-1]["train"] or 0.0
+    watch = Watch()
+    return train_plain_lung(fold, watch), watch.history[-1]["train"] or 0.0
 
 
 def measure_miss(breaths: Breaths, given: np.ndarray, recovery: Recovery) -> float:

@@ -13,6 +13,14 @@ from ventilator.stages.options import Pipeline, Setup, Sweep
 PATHS = ("input", "root", "fold_file", "resume_from", "plugin")  # relative to the file
 # Sending and discarding are asked for by a person each time, never by a file that may be somebody else's.
 NOT_IN_FILES = ("config", "file", "settings", "submit", "force")
+DISPLACED = {  # a file's options that give way to one that is typed
+    "folds": ["fold_file"],
+    "fold_seed": ["fold_file"],
+    "fold_file": ["folds"],
+    "budget_hours": ["steps"],
+    "steps": ["budget_hours"],
+    "fold": ["budget_hours"],
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -35,14 +43,8 @@ def read_arguments(parsed: object, typed: Sequence[str]) -> list[str]:
     for path in (parsed.config, parsed.file if isinstance(parsed, Sweep) else None):
         options |= _read_options(path) if path else {}
     given = {normalise(word.split("=")[0]).removeprefix("no_") for word in typed if word.startswith("--")}
-    wanted = {name: value for name, value in options.items() if name in _list_names(type(parsed)) and name not in given}
-    if given & {"folds", "fold_seed"}:
-        wanted.pop("fold_file", None)
-    if "fold_file" in given:
-        wanted.pop("folds", None)
-    for one, other in (("budget_hours", "steps"), ("steps", "budget_hours"), ("fold", "budget_hours")):
-        if one in given:
-            wanted.pop(other, None)
+    overruled = given.union(*(DISPLACED.get(name, ()) for name in given))
+    wanted = {name: value for name, value in options.items() if name in set(_list_names(type(parsed))) - overruled}
     for path in wanted.get("plugin", ()):
         _require_outside_runs(path)
     return to_arguments(wanted)

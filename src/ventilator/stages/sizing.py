@@ -11,7 +11,7 @@ import joblib
 from ventilator import commands
 from ventilator.errors import UserError
 from ventilator.jobs import budget
-from ventilator.jobs.local import run_locally
+from ventilator.jobs.local import gather_results
 from ventilator.jobs.rehearsal import rehearse
 from ventilator.jobs.timing import JobCost, Pilot, guess_cost
 from ventilator.runs.dataset import Dataset
@@ -113,9 +113,6 @@ def _fly(pilot: Pilot, executor: Executor) -> JobCost:
     run = pilot.run
     slots = executor.list_slots(run.settings.threads)[: len(run.jobs)]
     say(f"Timing {', '.join(sorted(set(slots)))} with {pilot.steps:,} steps of the recipe")
-    outcomes = run_locally([pilot] * len(slots), slots, False, lambda: None)
-    for outcome in outcomes:
-        if outcome.failure:
-            raise UserError(f"The job that times the recipe failed: {outcome.failure}")
-    by_seconds = {outcome.result.add_up(run): outcome.result for outcome in outcomes}
+    costs = gather_results([pilot] * len(slots), slots, "Timing the recipe")
+    by_seconds = {cost.add_up(run): cost for cost in costs}
     return by_seconds[median_high(by_seconds)]

@@ -51,6 +51,7 @@ def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, 
         name = name_run(plan_run(workspace, data, request), data, options.config.stem if options.config else None)
         name += f"-{options.budget_hours:g}h" if options.budget_hours else ""
     with lock_folder(folder := workspace.locate_run(name)):
+        is_just_timed = options.budget_hours and not (is_run(folder) and Run(folder).has_started)
         if options.budget_hours:
             request = apply_budget(options.budget_hours, workspace, folder, data, request, executor)
         if is_unnamed and is_run(folder):
@@ -69,7 +70,23 @@ def train(options: Train, needs_real_data: bool = False) -> tuple[Run, Dataset, 
         say(f"Note: {', '.join(edits)} changed since run {original.name}, so this will not reproduce it.")
     for setting in list_ignored_settings(run) if jobs else ():
         say(f"Note: backbone {run.settings.backbone} ignores {to_option(setting)}.")
+    if jobs and executor.is_local and not is_just_timed:
+        _say_estimate(jobs, executor)
     return run, data, not jobs or do_jobs(jobs, data, workspace, request.plugins, executor)
+
+
+def _say_estimate(jobs: Sequence[Job], executor: Executor) -> None:
+    run = jobs[0].run
+    steps, done = _count_steps(jobs)
+    if (steps - done) * run.settings.batch_size >= LONG_RUN:
+        job_seconds = guess_cost(run, executor.list_slots(run.settings.threads)[0]).add_up(run)
+        rounds = executor.machine.count_rounds(run, len(jobs)) * (1 - done / steps)
+        say(f"Estimated time: {format_duration(job_seconds * rounds)}")
+
+
+def _count_steps(jobs: Sequence[Job]) -> tuple[int, int]:
+    """All of them, and those that are done."""
+    return sum(jobs[0].run.settings.count_steps().values()) * len(jobs), sum(map(read_progress, jobs))
 
 
 def do_jobs(
@@ -83,16 +100,8 @@ def do_jobs(
         cache_features(data, run.window, settings)
     cache_recovery(data, settings)
 
-    steps = sum(settings.count_steps().values()) * len(jobs)
-    done = sum(map(read_progress, jobs))
-    is_just_timed = "budget" in run.config and not done
-    if executor.is_local and not is_just_timed and (steps - done) * settings.batch_size >= LONG_RUN:
-        job_seconds = guess_cost(run, executor.list_slots(settings.threads)[0]).add_up(run)
-        rounds = executor.machine.count_rounds(run, len(jobs)) * (1 - done / steps)
-        say(f"Estimated time: {format_duration(job_seconds * rounds)}")
-
     anywhere = Run(run.folder.resolve(), run.config)  # workers need not share our current folder
     places = data.folder.resolve(), workspace.cache.resolve()
     tasks = {job.label: Task(Job(anywhere, job.fold, job.seed), *places, executor.deadline, plugins) for job in jobs}
-    with Progress("Training", steps, done) as progress:
+    with Progress("Training", *_count_steps(jobs)) as progress:
         return executor.complete(dict(tasks), settings.threads, run.folder, Monitor(jobs, progress))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -37,6 +37,7 @@ class Watch:
     report: Callable[[int, History], object] = lambda step, history: None
     deadline: float = math.inf  # Unix time
     origin: str = ""  # only checkpoints with the same are resumed
+    history: History = field(default_factory=list)  # the loop fills it
 
 
 def fit_scaling(network: Network, examples: Examples) -> None:
@@ -58,7 +59,8 @@ def run_steps(
     notes = notes or {"step": 0, "seconds": 0.0, "history": [], "recent": [0.0, 0.0], "scaler": scaler.state_dict()}
     if notes["scaler"]:
         scaler.load_state_dict(notes["scaler"])
-    history: History = notes["history"]
+    history = watch.history
+    history[:] = notes["history"]
     recent = torch.tensor(notes["recent"], device=device)  # summed MAE and steps since the last history point
     milestones = {math.ceil(steps * point / HISTORY_POINTS) for point in range(1, HISTORY_POINTS + 1)}
     last_report = last_save = time.monotonic()

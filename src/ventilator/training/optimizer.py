@@ -51,18 +51,18 @@ class Muon(torch.optim.Optimizer):
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Push all singular values of each matrix close to 1."""
-    is_tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if is_tall else matrices
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    if matrices.shape[1] < matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     with autocast(x.device):
         for number, (linear, cubic, quintic) in enumerate(NEWTON_SCHULZ):
-            gram = x @ x.mT
+            gram = x.mT @ x
             if number == 0:  # a closer bound on the largest singular value, at no cost
                 bound = gram.norm(dim=(1, 2), keepdim=True, dtype=matrices.dtype) + 1e-12
                 gram = gram / bound
                 x = x / bound.sqrt()
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return (x.mT if is_tall else x).to(matrices.dtype).contiguous()
+            x = torch.baddbmm(x, x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), beta=linear)
+    return x.to(matrices.dtype)
 
 
 def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:
