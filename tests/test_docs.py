@@ -93,6 +93,8 @@ def test_the_notebook_installs_the_project_and_runs_it(data, tmp_path, monkeypat
     assert "too little" in fail(*own["OPTIONS"], "--input", data, "--root", tmp_path, "--budget-hours", 1e-6)
     notebook.cells[1].source += f"\nMOUNTS = {str(mounts)!r}\nassert OPTIONS[0] == '--budget-hours'"
     notebook.cells[1].source += f"\nOPTIONS[:2] = {(*TINY, '--no-recover')}"
+    for path in (PROJECT / "src/ventilator/recovery").rglob("kernel.*"):  # compiling it again would take half a minute
+        notebook.cells[2].source += f"\nshutil.copy2({str(path)!r}, {str(site / path.relative_to(PROJECT / 'src'))!r})"
     notebook.cells[-1].source += f"\nassert ventilator.__file__.startswith({str(site)!r})"
     before = snapshot(data, "*")
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": work}}).execute()

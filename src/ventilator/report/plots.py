@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter
 
@@ -21,7 +22,7 @@ TITLES = {"network": "Network", "filler": "Gap filler, on rows not recovered", "
 
 
 def _make_figure(height: float, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure((WIDTH, height), layout="constrained")
+    figure = Figure((WIDTH, height))
     panels = figure.subplots(rows, columns, squeeze=False).ravel()
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
@@ -29,6 +30,8 @@ def _make_figure(height: float, rows: int, columns: int) -> tuple[Figure, np.nda
 
 
 def render(figure: Figure) -> bytes:
+    if not figure.legends:  # one with a legend of its own has left room for it
+        TightLayoutEngine(pad=0.5).execute(figure)  # as the figure's own engine, it would draw everything twice
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130, metadata={"Software": None})
     return picture.getvalue()
@@ -69,13 +72,12 @@ def plot_breaths(held_out: HeldOut, chosen: np.ndarray) -> Figure:
     """Each breath's pressure above its `u_in`, with the controller's setting."""
     train, errors = held_out.data.train, held_out.errors
     settings = recover_pressures(train, chosen).setting
-    figure = Figure((WIDTH, 7.4), layout="constrained")
-    grid = figure.add_gridspec(4, 4, height_ratios=(2.4, 1, 2.4, 1))
+    figure = Figure((WIDTH, 7.4))
+    grid = figure.add_gridspec(2, 4, left=0.06, right=0.98, bottom=0.07, top=0.9, hspace=0.28, wspace=0.2)
     legend: dict[str, Line2D] = {}
     for place, (breath, (kp, ki, target)) in enumerate(zip(chosen, settings, strict=True)):
-        line, column = divmod(place, 4)
-        above = figure.add_subplot(grid[2 * line, column])
-        below = figure.add_subplot(grid[2 * line + 1, column], sharex=above)
+        pair = grid[place].subgridspec(2, 1, height_ratios=(2.4, 1), hspace=0.08)
+        above, below = pair.subplots(sharex=True, squeeze=False).ravel()
         places = np.flatnonzero(errors.breath == breath)
         rows = errors.row[places]
         predicted = held_out.predictions.select(places)
@@ -92,12 +94,11 @@ def plot_breaths(held_out: HeldOut, chosen: np.ndarray) -> Figure:
         lung = f"R={train.R[breath]:g} C={train.C[breath]:g}"
         setting = f"kp {kp:.2g}, ki {ki:.2g}, target {target:g}" if target else "no setting found without a model"
         above.set_title(f"{train.breath_id[breath]}: {lung}, MAE {errors.final[places].mean():.2f}\n{setting}", size=9)
-        above.tick_params(labelbottom=False)
         for panel, unit in ((above, "cmH2O"), (below, "u_in")):
             panel.spines[["top", "right"]].set_visible(False)
-            panel.set_ylabel("" if column else unit)
+            panel.set_ylabel("" if place % 4 else unit)
             legend |= {str(drawn.get_label()): drawn for drawn in panel.lines}
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=6, frameon=False)
+    figure.legend(legend.values(), legend, loc="upper center", ncols=6, frameon=False)
     figure.supxlabel("time, s", fontsize=10)
     return figure
 

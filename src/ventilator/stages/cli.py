@@ -1,15 +1,14 @@
 """The `ventilator` command: pick a stage, parse its options, and turn failures into one line."""
 
-import gc
 import importlib
 import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
-from types import ModuleType
 
 from ventilator.commands import answer, start_clock
 from ventilator.errors import describe_unknown, explain_error
+from ventilator.startup import keep_for_good
 
 # Stage: its class in `options`, and its job. The module `stages.<stage>` has its `main`.
 STAGES = {
@@ -71,14 +70,6 @@ def _run_stage(stage: str, arguments: list[str]) -> None:
     parsed = parse(args=arguments)
     if from_files := config.read_arguments(parsed, arguments):
         parsed = parse(args=arguments + from_files)
-    _import_for_good(f"ventilator.stages.{'import_' if stage == 'import' else stage}").main(parsed)
-
-
-def _import_for_good(name: str) -> ModuleType:
-    """What torch makes on import lives to the end. Searching it for garbage would cost most of a second."""
-    gc.disable()
-    try:
-        return importlib.import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
+    with keep_for_good():
+        module = importlib.import_module(f"ventilator.stages.{'import_' if stage == 'import' else stage}")
+    module.main(parsed)
