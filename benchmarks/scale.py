@@ -21,12 +21,6 @@ from common import print_row
 from ventilator.data.containers import MAX_BYTES
 
 SIZES = {"small": (1000, 1000), "full": (75_450, 50_300), "tenfold": (754_500, 503_000)}  # training and test breaths
-GROUPBY = """
-import sys, numpy as np, pandas as pd
-for name in ("train", "test"):
-    breaths = pd.read_csv(f"data/{name}.csv").groupby("breath_id").agg(list)
-    arrays = [np.array(breaths[column].tolist()) for column in breaths]
-"""
 IN_PYTHON = {
     "`predict`, two folds with recovery": 'ventilator.load_run("outputs/whole").predict(read("data/test.csv"))',
     "`recover`, the test file": 'ventilator.recover(read("data/test.csv"))',
@@ -47,7 +41,6 @@ fold = [0]
 [search]
 learning_rate = [0.01, 0.02]
 """
-FEATURES, PANDAS = "`features`, from the CSV files", "Baseline: `read_csv`, `groupby`, arrays"
 START, TORCH = "`train`, nothing left to do", "Baseline: `import torch`"
 IMPORTED = "--input data --test outputs/tiny/submission.csv --oof outputs/tiny/oof.parquet"
 TRIES = 3  # for the figures that are compared with each other
@@ -95,7 +88,7 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
         record(label, [measure(folder, ["-c", code]) for _ in range(tries)])
 
     stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
-    record(FEATURES, [measure_features(folder) for _ in range(1 if size == "tenfold" else TRIES)])
+    record("`features`, from the CSV files", [measure_features(folder) for _ in range(1 if size == "tenfold" else TRIES)])
     stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
     stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
     stage("`train`, five folds of width 8", f"train {TINY}")
@@ -109,7 +102,6 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
     if size == "tenfold":
         return costs
 
-    script(PANDAS, GROUPBY, TRIES)
     script(TORCH, "import torch", TRIES)
     stage("`train --help`", "train --help")
     with (folder / "huge.csv").open("wb") as file:
@@ -133,10 +125,7 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
 
 def print_ratios(costs: dict[str, dict[str, Cost]]) -> None:
     if full := costs.get("full"):
-        seconds = {label: cost.seconds for label, cost in full.items()}
-        speedup = seconds[PANDAS] / seconds[FEATURES]
-        start = seconds[START] - seconds[TORCH]
-        print(f"Full size: features are {speedup:.2f}x as fast as groupby; train starts {start:.2f} s after torch")
+        print(f"Full size: train starts {full[START].seconds - full[TORCH].seconds:.2f} s after torch")
         for label, cost in costs.get("tenfold", {}).items():
             print_row(f"Tenfold {label}", *(f"{ten / one:.1f}x" for ten, one in zip(cost, full[label], strict=True)))
 
