@@ -88,7 +88,9 @@ def measure_size(folder: Path, size: str) -> dict[str, Cost]:
         record(label, [measure(folder, ["-c", code]) for _ in range(tries)])
 
     stage("`simulate`", "simulate --out data --train-breaths {} --test-breaths {}".format(*SIZES[size]))
-    record("`features`, from the CSV files", [measure_features(folder) for _ in range(1 if size == "tenfold" else TRIES)])
+    record(
+        "`features`, from the CSV files", [measure_features(folder) for _ in range(1 if size == "tenfold" else TRIES)]
+    )
     stage("`folds`, a new split", "folds --input data --preset quick --fold-seed 1")
     stage("`recover`, the test file", "recover data/test.csv --out recovered.csv")
     stage("`train`, five folds of width 8", f"train {TINY}")

@@ -61,7 +61,7 @@ def compare_training(device: str, preset: str = "laptop") -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_simulated(Path(folder), EPOCH * settings.batch_size, 1, seed=0)
         breaths = read_breaths(Path(folder) / "train.csv", labelled=True)
-    epochs, workers = (3, joblib.cpu_count()) if device == "cpu" else (15, 1)
+    epochs, workers = (3, joblib.cpu_count()) if device == "cpu" else (25, 1)
     work = breaths, settings, device, epochs
     plain = epochs * len(breaths) / time_plain_loop(*work)
     seconds = joblib.Parallel(workers)(joblib.delayed(time_our_loop)(*work) for _ in range(workers))

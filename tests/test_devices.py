@@ -1,6 +1,7 @@
-"""The GPU's code, as far as a CPU can take it."""
+"""The GPU's code: as far as a CPU can take it, and further where there is a GPU."""
 
 import os
+import random
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from ventilator.models.lung import CONTEXT_COLUMNS, Lung
 from ventilator.models.network import Network
 from ventilator.registry import BACKBONES, HEADS
 from ventilator.settings import Settings
-from ventilator.training import devices, loop
+from ventilator.training import devices, loop, replay
 from ventilator.training.examples import Examples
 from ventilator.training.loss import compute_loss
 from ventilator.training.optimizer import Muon
@@ -24,19 +25,37 @@ def make_examples(columns, device="cpu"):
     return Examples(features, real, 9 * features[..., 0], torch.arange(8), target=target).to(device)
 
 
-@pytest.mark.parametrize("part", [*BACKBONES, *HEADS, "filler", "lung"])
-def test_no_tensor_is_left_on_the_cpu(part):
+PARTS = [*BACKBONES, *HEADS, "filler", "lung"]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def make_part(part, device):
     chosen = {"backbone": part} if part in BACKBONES else {"head": part} if part in HEADS else {}
-    settings = Settings(width=8, layers=1, **chosen)
-    examples = make_examples(CONTEXT_COLUMNS + 2, "meta")
+    settings = Settings(width=8, layers=1, extra_targets=0 if part == "lung" else 2, **chosen)
+    examples = make_examples(CONTEXT_COLUMNS + 2, device)
     model = Lung() if part == "lung" else (GapFiller if part == "filler" else Network)(CONTEXT_COLUMNS + 2, settings)
     if part == "filler":
-        clues = (torch.zeros(shape, device="meta") for shape in ((8, 32), (8, 3), (8, 32, 3)))
+        clues = (torch.zeros(shape, device=device) for shape in ((8, 32), (8, 3), (8, 32, 3)))
         examples = Examples(**vars(examples) | {"recovered": Hints(*clues)})
+    return model.to(device), examples, settings
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_no_tensor_is_left_on_the_cpu(part):
+    model, examples, settings = make_part(part, "meta")
     batch = examples.make_batch(examples.pool, augment=True, mixup=0.5)
-    settings = Settings(extra_targets=0) if part == "lung" else settings
-    compute_loss(model.head_rule, model.to("meta")(*batch.inputs), batch, settings)[0].backward()
+    compute_loss(model.head_rule, model(*batch.inputs), batch, settings)[0].backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+@needs_cuda
+@pytest.mark.parametrize("part", PARTS)
+def test_every_model_of_ours_is_replayed(part):
+    model, examples, settings = make_part(part, "cuda")
+    calls = []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    loop.run_steps(model, examples, settings, 40, seed=0)
+    assert len(calls) == replay.FIRST_REPLAYED
 
 
 def test_float16_with_the_scaler_learns(monkeypatch):
@@ -88,3 +107,63 @@ def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"Tesla P100, driver 535\.1.*Update the driver"):
         devices.choose_device("auto")
     assert devices.choose_device("cpu") == "cpu"
+
+
+class Erratic(torch.nn.Module):
+    """A layer as somebody might edit it in."""
+
+    def __init__(self, habit):
+        super().__init__()
+        self.habit = habit
+        self.calls = 0
+        self.seen = set()
+
+    def forward(self, x):
+        self.seen.add(len(self.seen))  # unknown to the replay, for the test to read
+        if self.habit == "counts":
+            self.calls += 1
+        return x * HABITS[self.habit](self, x)
+
+
+HABITS = {
+    "steady": lambda layer, x: 1,
+    "counts": lambda layer, x: 2 if layer.calls > 30 else 1,
+    "drifts": lambda layer, x: 1 + len(layer.seen) / 1000,
+    "draws": lambda layer, x: 1 if random.random() < 2 else 0,
+    "draws with torch": lambda layer, x: 1 if torch.rand(()) < 2 else 0,
+    "reads": lambda layer, x: 1 if x.sum().item() < 1e30 else 0,
+}
+
+
+@pytest.mark.parametrize("habit", ["steady", "counts", "drifts", "draws", "draws with torch"])
+@pytest.mark.parametrize("place", ["backbone", "head_rule"])
+def test_a_step_that_python_varies_is_told_from_a_steady_one(habit, place):
+    layer, network = Erratic(habit), Network(3, Settings(width=4))
+    if place == "backbone":
+        network.backbone = layer
+    else:
+        vars(network)["head_rule"] = layer  # a head is no submodule
+    first, second = (replay.list_operations(layer, network, torch.ones(3)) for _ in range(2))
+    assert (first is not None and first == second) == (habit == "steady")
+
+
+@needs_cuda
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+@pytest.mark.parametrize("habit", HABITS)
+def test_replayed_steps_train_as_python_would(habit, optimizer, monkeypatch):
+    monkeypatch.setattr(replay, "WATCH_EVERY", 20)
+    settings = Settings(width=16, batch_size=4, mixup=0.3, optimizer=optimizer, learning_rate=0.002)
+
+    def train():
+        examples = make_examples(3, "cuda")
+        network = Network(3, settings).cuda()
+        network.backbone.layers.append(layer := Erratic(habit))
+        loop.fit_scaling(network, examples)
+        loop.run_steps(network, examples, settings, 50, seed=0)
+        return network.predict(examples.features, examples.real), len(layer.seen)
+
+    replayed, calls = train()
+    monkeypatch.setattr(loop, "Replay", lambda step, model: step)
+    plain, all_calls = train()
+    torch.testing.assert_close(replayed, plain, atol=0.01, rtol=0)
+    assert (calls < all_calls) == (habit == "steady")

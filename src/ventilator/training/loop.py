@@ -17,7 +17,8 @@ from ventilator.training.checkpoints import Checkpoints
 from ventilator.training.devices import autocast, uses_mixed_precision
 from ventilator.training.examples import Examples
 from ventilator.training.loss import compute_loss
-from ventilator.training.optimizer import compute_learning_rate, make_optimizers
+from ventilator.training.optimizer import compute_learning_rate, make_optimizers, set_learning_rate
+from ventilator.training.replay import Replay
 
 CHECKPOINT_SECONDS = 20.0
 REPORT_SECONDS = 1.0
@@ -66,22 +67,25 @@ def run_steps(
     last_report = last_save = time.monotonic()
     began = last_save - notes["seconds"]
 
-    network.train()
-    batches = draw_batches(examples, settings.batch_size, seed, range(notes["step"], steps))
-    for step in range(notes["step"], steps):
-        batch = examples.make_batch(next(batches), augment=True, mixup=settings.mixup)
+    def learn(chosen: Tensor) -> None:
+        batch = examples.make_batch(chosen, augment=True, mixup=settings.mixup)
         with autocast(device):
             output = network(*batch.inputs)
         loss, mae = compute_loss(network.head_rule, output, batch, settings)
         network.zero_grad()
         scaler.scale(loss).backward()
         for optimizer in optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = compute_learning_rate(step, steps, settings)
             scaler.step(optimizer)
         scaler.update()
-        recent[0] += mae
-        recent[1] += 1
+        recent[0].add_(mae)
+        recent[1].add_(1)
+
+    network.train()
+    take_step = Replay(learn, network) if device.type == "cuda" else learn
+    batches = draw_batches(examples, settings.batch_size, seed, range(notes["step"], steps))
+    for step in range(notes["step"], steps):
+        set_learning_rate(optimizers, compute_learning_rate(step, steps, settings))
+        take_step(next(batches))
 
         done = step + 1
         now = time.monotonic()

@@ -1,6 +1,7 @@
 """Muon (Keller Jordan et al., 2024) for the weight matrices, AdamW for the rest, and the schedule."""
 
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -75,11 +76,22 @@ def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.
         else:
             rest.append(parameter)
     groups = [{"params": rest, "weight_decay": 0.0}]
+    adamw = partial(torch.optim.AdamW, fused=True, capturable=next(network.parameters()).is_cuda)
     if settings.optimizer == "adamw":
-        groups.append({"params": matrices, "weight_decay": settings.weight_decay})
-        return [torch.optim.AdamW(groups, fused=True)]
-    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    return [adamw, Muon(matrices, settings.weight_decay)] if matrices else [adamw]
+        return [adamw([*groups, {"params": matrices, "weight_decay": settings.weight_decay}])]
+    for_the_rest = adamw(groups, betas=(0.9, 0.99))
+    return [for_the_rest, Muon(matrices, settings.weight_decay)] if matrices else [for_the_rest]
+
+
+def set_learning_rate(optimizers: list[torch.optim.Optimizer], rate: float) -> None:
+    """On CUDA it is a tensor, changed in place, where a replayed step finds it."""
+    for group in (group for optimizer in optimizers for group in optimizer.param_groups):
+        if torch.is_tensor(group["lr"]):
+            group["lr"].fill_(rate)
+        elif group["params"] and group["params"][0].is_cuda:
+            group["lr"] = torch.tensor(rate, device=group["params"][0].device)
+        else:
+            group["lr"] = rate
 
 
 def compute_learning_rate(step: int, steps: int, settings: Settings) -> float:
