@@ -89,13 +89,17 @@ class SavedModels:
 def predict_for_job(
     predictor: Predictor, breaths: Breaths, chosen: np.ndarray, recovery: Recovery | None, fold: Fold
 ) -> Predictions:
-    """`recovery` covers all the breaths. Gaps are filled on the CPU, so a GPU's job takes its share of the cores."""
-    threads = fold.settings.threads if fold.device == "cpu" else 1
-    if fold.device.startswith("cuda"):
-        threads = max(1, joblib.cpu_count() // torch.cuda.device_count())
+    """`recovery` covers all the breaths."""
     return predict_in_threads(
-        lambda part: predictor.predict(breaths, part, recovery and recovery.select(part)), chosen, threads
+        lambda part: predictor.predict(breaths, part, recovery and recovery.select(part)), chosen, count_threads(fold)
     )
+
+
+def count_threads(fold: Fold) -> int:
+    """For predicting. Gaps are filled on the CPU, so a GPU's job takes its share of the cores."""
+    if fold.device.startswith("cuda"):
+        return max(1, joblib.cpu_count() // torch.cuda.device_count())
+    return fold.settings.threads if fold.device == "cpu" else 1
 
 
 def predict_in_threads(predict: Callable[[np.ndarray], Predictions], chosen: np.ndarray, threads: int) -> Predictions:

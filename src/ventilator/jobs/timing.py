@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ventilator.errors import OutOfTime
-from ventilator.jobs.saved_models import assemble_predictor, predict_for_job
+from ventilator.jobs.saved_models import MOST_THREADS, assemble_predictor, count_threads, predict_for_job
 from ventilator.jobs.worker import load_all_code
 from ventilator.pipeline.made_up import count_made_up
 from ventilator.pipeline.recipe import Recipe, train_models
@@ -31,7 +31,7 @@ LUNG_PARAMETERS = 50_000  # a CPU step's time goes roughly with a model's size
 FILLING_SECONDS = 1e-3  # a breath, on one core; like the next, for guesses only
 MAKING_UP_SECONDS = 2e-4
 BOOKKEEPING_SECONDS = 1.0  # a job's process, and its files
-PILOT_BREATHS = 2000  # predicted, at most
+PILOT_BREATHS = 2000  # predicted by each thread, at most
 PILOT_EVERY = 25  # test breaths, at least: a few cost more apiece than a whole chunk
 
 
@@ -118,7 +118,8 @@ class Pilot:
         models = train_models(fold, time_model)
         predictor = assemble_predictor(self.run, models, True, device)
         recovery = data.load_recovery("test") if "filler" in models else None
-        wanted = min(PILOT_BREATHS, len(data.test), max(2 * self.steps, len(data.test) // PILOT_EVERY))
+        a_thread = min(PILOT_BREATHS, max(2 * self.steps, len(data.test) // PILOT_EVERY))
+        wanted = min(a_thread * min(count_threads(fold), MOST_THREADS), len(data.test))
         sample = np.linspace(0, len(data.test) - 1, wanted).astype(int)
         predict_for_job(predictor, data.test, sample[:8], recovery, fold)  # loads the decoder
         before_predicting = time.monotonic()
