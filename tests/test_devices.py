@@ -2,6 +2,7 @@
 
 import os
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -59,8 +60,7 @@ def test_every_model_of_ours_is_replayed(part):
 
 
 def test_float16_with_the_scaler_learns(monkeypatch):
-    for module in (devices, loop):
-        monkeypatch.setattr(module, "uses_mixed_precision", lambda device: True)
+    monkeypatch.setattr(loop, "choose_precision", lambda device, settings: torch.float16)
     examples, settings = make_examples(3), Settings(backbone="cnn", width=12, target_loss=0)
     network = Network(3, settings)
     kinds = set()
@@ -69,6 +69,41 @@ def test_float16_with_the_scaler_learns(monkeypatch):
     history = loop.run_steps(network, examples, settings, 120, seed=0)
     assert kinds == {torch.float16}
     assert history[-1]["train"] < 0.3 * history[0]["train"]
+
+
+@pytest.mark.parametrize(
+    ("has_it", "changes", "expected"),
+    [
+        (True, {}, torch.bfloat16),
+        (False, {}, torch.float32),
+        (True, {"width": 64}, torch.float32),
+        (True, {"mixed_precision": False}, torch.float32),
+    ],
+)
+def test_only_a_wide_network_on_a_fit_cpu_trains_in_bfloat16(has_it, changes, expected, monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda: has_it)
+    examples, settings = make_examples(3), Settings(**{"backbone": "cnn", "width": 96} | changes)
+    network = Network(3, settings)
+    kinds = []
+    network.backbone.register_forward_hook(lambda _, inputs, output: kinds.append(output.dtype))
+    loop.run_steps(network, examples, settings, 1, seed=0)
+    network.predict(examples.features, examples.real)
+    assert kinds == [expected, torch.float32]
+
+
+@pytest.mark.skipif(not devices.has_bfloat16(), reason="needs a CPU with bfloat16")
+@pytest.mark.parametrize("part", PARTS)
+def test_bfloat16_learns_like_float32_and_repeats_exactly(part, monkeypatch):
+    monkeypatch.setattr(devices, "NARROWEST_BFLOAT16", 0)
+
+    def train(is_mixed):
+        model, examples, settings = make_part(part, "cpu")
+        settings = replace(settings, mixed_precision=is_mixed, learning_rate=0.001)
+        return [point["train"] for point in loop.run_steps(model, examples, settings, 12, seed=0)]
+
+    mixed, plain = train(True), train(False)
+    assert mixed == train(True) != plain
+    assert mixed == pytest.approx(plain, rel=0.05)
 
 
 def test_muon_unscales_by_itself_and_skips_an_overflow():

@@ -67,8 +67,10 @@ def test_mixup_mixes_inputs_and_labels_alike():
 
 
 @pytest.mark.parametrize("shape", [(3, 40, 16), (2, 16, 40)])
-def test_muons_updates_are_nearly_orthogonal(shape):
-    values = torch.linalg.svdvals(orthogonalise(torch.randn(shape) * torch.logspace(0, 1, shape[-1])))
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_muons_updates_are_nearly_orthogonal(shape, precision):
+    torch.manual_seed(0)
+    values = torch.linalg.svdvals(orthogonalise(torch.randn(shape) * torch.logspace(0, 1, shape[-1]), precision))
     assert 0.6 < values.min() <= values.max() < 1.35
 
 

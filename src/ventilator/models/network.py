@@ -119,7 +119,7 @@ def bound_log_error(raw: Tensor) -> Tensor:
 
 
 def apply_in_float32(head: nn.Module, hidden: Tensor) -> Tensor:
-    """float16 moves in steps of 0.03 at 40 cmH2O, half a level."""
+    """float16 moves in steps of 0.03 at 40 cmH2O, half a level, and bfloat16 in steps of 0.25."""
     with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
         return head(hidden.float())
 

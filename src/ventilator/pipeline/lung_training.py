@@ -8,7 +8,7 @@ import torch
 from ventilator.data.breaths import Breaths
 from ventilator.data.features import cut_window
 from ventilator.models.gaps import Hints, pin_down
-from ventilator.models.lung import Lung, describe_breaths
+from ventilator.models.lung import WIDTH, Lung, describe_breaths
 from ventilator.models.network import Network, run_in_batches
 from ventilator.pipeline.split import Fold
 from ventilator.recovery.recover import RECOVERY_STEPS, Recovery
@@ -40,6 +40,7 @@ def _fit(fold: Fold, model: str, examples: Examples, watch: Watch, start: Lung |
     epochs = steps * fold.settings.batch_size / len(examples.pool)
     settings = replace(
         fold.settings,
+        width=WIDTH,
         optimizer="muon",
         learning_rate=LEARNING_RATE,
         weight_decay=float(np.clip(WEIGHT_DECAY_AN_EPOCH * epochs, *WEIGHT_DECAY)),

@@ -4,14 +4,17 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 
 from ventilator.errors import UserError, describe_unknown
+from ventilator.settings import Settings
 from ventilator.threads import keep_freed_memory
 
 LARGEST_DISAGREEMENT = 0.02  # of a tensor's norm; float16 stays well under it
+NARROWEST_BFLOAT16 = 96  # a narrower network gains a tenth at most, and keeps its digits
 
 
 def choose_device(name: str) -> str:
@@ -56,14 +59,24 @@ def list_devices(name: str) -> list[str]:
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())] if name == "cuda" else [name]
 
 
-def uses_mixed_precision(device: torch.device) -> bool:
-    """float16, on GPUs with tensor cores. Not bfloat16: cuDNN's LSTM lacks it, and some cards only emulate it."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+def choose_precision(device: torch.device, settings: Settings) -> torch.dtype:
+    """For the backbone's matrix products in training."""
+    if not settings.mixed_precision:
+        return torch.float32
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0):
+        return torch.float16  # cuDNN's LSTM lacks bfloat16, and some cards only emulate it
+    if device.type == "cpu" and settings.width >= NARROWEST_BFLOAT16 and has_bfloat16():
+        return torch.bfloat16
+    return torch.float32
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    mixed = uses_mixed_precision(device)
-    return torch.autocast(device.type if mixed else "cpu", torch.float16, enabled=mixed)
+def has_bfloat16() -> bool:
+    """In the CPU's own instructions. Emulated, it is slower than float32. An older torch cannot tell."""
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+
+
+def autocast(device: torch.device, precision: torch.dtype) -> AbstractContextManager:
+    return nullcontext() if precision == torch.float32 else torch.autocast(device.type, precision)
 
 
 def prepare_cpu(threads: int) -> None:
@@ -92,7 +105,7 @@ def _take_one_step(device: torch.device) -> dict[str, torch.Tensor]:
         torch.default_generator.manual_seed(0)
         lstm = torch.nn.LSTM(8, 8, batch_first=True, bidirectional=True).to(device)
         inputs = torch.randn(4, 16, 8).to(device)
-    with autocast(device):
+    with autocast(device, choose_precision(device, Settings(width=8))):
         output = lstm(inputs)[0].float()
     (output.square() * inputs[..., :1].cummax(dim=1).values).sum().backward()
     gradients = {f"gradient of {name}": part.grad for name, part in lstm.named_parameters() if part.grad is not None}

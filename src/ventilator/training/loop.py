@@ -14,7 +14,7 @@ from ventilator.models.network import Model, Network
 from ventilator.settings import Settings
 from ventilator.training.batches import draw_batches
 from ventilator.training.checkpoints import Checkpoints
-from ventilator.training.devices import autocast, uses_mixed_precision
+from ventilator.training.devices import autocast, choose_precision
 from ventilator.training.examples import Examples
 from ventilator.training.loss import compute_loss
 from ventilator.training.optimizer import compute_learning_rate, make_optimizers, set_learning_rate
@@ -53,8 +53,9 @@ def run_steps(
     """Train in place, from the latest checkpoint if there is one. The last step's weights are the result."""
     watch = watch or Watch()
     device = examples.features.device
-    optimizers = make_optimizers(network, settings)
-    scaler = torch.amp.GradScaler("cuda" if device.type == "cuda" else "cpu", enabled=uses_mixed_precision(device))
+    precision = choose_precision(device, settings)
+    optimizers = make_optimizers(network, settings, precision)
+    scaler = torch.amp.GradScaler("cuda" if device.type == "cuda" else "cpu", enabled=precision == torch.float16)
     checkpoints = watch.checkpoint_stem and Checkpoints(watch.checkpoint_stem, watch.origin, network, optimizers)
     notes = checkpoints.restore() if checkpoints else None
     notes = notes or {"step": 0, "seconds": 0.0, "history": [], "recent": [0.0, 0.0], "scaler": scaler.state_dict()}
@@ -69,7 +70,7 @@ def run_steps(
 
     def learn(chosen: Tensor) -> None:
         batch = examples.make_batch(chosen, augment=True, mixup=settings.mixup)
-        with autocast(device):
+        with autocast(device, precision):
             output = network(*batch.inputs)
         loss, mae = compute_loss(network.head_rule, output, batch, settings)
         network.zero_grad()

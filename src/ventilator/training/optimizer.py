@@ -22,7 +22,10 @@ class Muon(torch.optim.Optimizer):
     # GradScaler then hands over `grad_scale` and `found_inf` as tensors, and the GPU need not wait for the host.
     _step_supports_amp_scaling = True
 
-    def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
+    def __init__(
+        self, matrices: list[nn.Parameter], weight_decay: float, precision: torch.dtype = torch.float32
+    ) -> None:
+        self.precision = precision
         by_shape = defaultdict(list)
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
@@ -42,7 +45,8 @@ class Muon(torch.optim.Optimizer):
                 skipped = self.found_inf > 0  # type: ignore[attr-defined]
                 gradients = torch.where(skipped, momentum, gradients / scale)  # which leaves the momentum as it is
                 decay = torch.where(skipped, 1, decay)
-            updates = orthogonalise(gradients.lerp_(momentum.lerp_(gradients, 1 - MOMENTUM), MOMENTUM))
+            ahead = gradients.lerp_(momentum.lerp_(gradients, 1 - MOMENTUM), MOMENTUM)
+            updates = orthogonalise(ahead, self.precision)
             if scale is not None:
                 updates = updates.masked_fill(skipped, 0)
             size = 0.2 * max(updates.shape[1:]) ** 0.5  # as large as AdamW's updates, so that one rate serves both
@@ -50,12 +54,12 @@ class Muon(torch.optim.Optimizer):
             torch._foreach_sub_(matrices, (updates * (rate * size)).unbind())
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
     """Push all singular values of each matrix close to 1."""
     if matrices.shape[1] < matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
+        return orthogonalise(matrices.mT, precision).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    with autocast(x.device):
+    with autocast(x.device, precision):
         for number, (linear, cubic, quintic) in enumerate(NEWTON_SCHULZ):
             gram = x.mT @ x
             if number == 0:  # a closer bound on the largest singular value, at no cost
@@ -66,7 +70,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.to(matrices.dtype)
 
 
-def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:
+def make_optimizers(network: nn.Module, settings: Settings, precision: torch.dtype) -> list[torch.optim.Optimizer]:
     matrices: list[nn.Parameter] = []
     rest: list[nn.Parameter] = []
     for name, parameter in network.named_parameters():
@@ -80,7 +84,7 @@ def make_optimizers(network: nn.Module, settings: Settings) -> list[torch.optim.
     if settings.optimizer == "adamw":
         return [adamw([*groups, {"params": matrices, "weight_decay": settings.weight_decay}])]
     for_the_rest = adamw(groups, betas=(0.9, 0.99))
-    return [for_the_rest, Muon(matrices, settings.weight_decay)] if matrices else [for_the_rest]
+    return [for_the_rest, Muon(matrices, settings.weight_decay, precision)] if matrices else [for_the_rest]
 
 
 def set_learning_rate(optimizers: list[torch.optim.Optimizer], rate: float) -> None:
