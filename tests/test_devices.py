@@ -157,10 +157,14 @@ class Erratic(torch.nn.Module):
         self.seen.add(len(self.seen))  # unknown to the replay, for the test to read
         if self.habit == "counts":
             self.calls += 1
+        if self.habit == "counts globally":
+            TALLY["calls"] += 1
         return x * HABITS[self.habit](self, x)
 
 
+TALLY = {"calls": 0}
 HABITS = {
+    "counts globally": lambda layer, x: 1,
     "steady": lambda layer, x: 1,
     "counts": lambda layer, x: 2 if layer.calls > 30 else 1,
     "drifts": lambda layer, x: 1 + len(layer.seen) / 1000,
@@ -170,7 +174,7 @@ HABITS = {
 }
 
 
-@pytest.mark.parametrize("habit", ["steady", "counts", "drifts", "draws", "draws with torch"])
+@pytest.mark.parametrize("habit", [habit for habit in HABITS if habit != "reads"])
 @pytest.mark.parametrize("place", ["backbone", "head_rule"])
 def test_a_step_that_python_varies_is_told_from_a_steady_one(habit, place):
     layer, network = Erratic(habit), Network(3, Settings(width=4))
@@ -182,6 +186,18 @@ def test_a_step_that_python_varies_is_told_from_a_steady_one(habit, place):
     assert (first is not None and first == second) == (habit == "steady")
 
 
+@pytest.mark.parametrize("part", PARTS)
+def test_no_model_of_ours_looks_erratic(part):
+    model, examples, _ = make_part(part, "meta")
+
+    def step(chosen):
+        model(*examples.make_batch(chosen, augment=True).inputs)
+
+    step(examples.pool)
+    first, second = (replay.list_operations(step, model, examples.pool) for _ in range(2))
+    assert first and first == second
+
+
 @needs_cuda
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 @pytest.mark.parametrize("habit", HABITS)
@@ -189,7 +205,7 @@ def test_replayed_steps_train_as_python_would(habit, optimizer, monkeypatch):
     monkeypatch.setattr(replay, "WATCH_EVERY", 20)
     settings = Settings(width=16, batch_size=4, mixup=0.3, optimizer=optimizer, learning_rate=0.002)
 
-    def train():
+    def train(settings):
         examples = make_examples(3, "cuda")
         network = Network(3, settings).cuda()
         network.backbone.layers.append(layer := Erratic(habit))
@@ -197,8 +213,7 @@ def test_replayed_steps_train_as_python_would(habit, optimizer, monkeypatch):
         loop.run_steps(network, examples, settings, 50, seed=0)
         return network.predict(examples.features, examples.real), len(layer.seen)
 
-    replayed, calls = train()
-    monkeypatch.setattr(loop, "Replay", lambda step, model: step)
-    plain, all_calls = train()
+    replayed, calls = train(settings)
+    plain, all_calls = train(replace(settings, cuda_graph=False))
     torch.testing.assert_close(replayed, plain, atol=0.01, rtol=0)
     assert (calls < all_calls) == (habit == "steady")

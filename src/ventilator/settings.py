@@ -62,6 +62,7 @@ class Settings:
     filler_steps: float = _setting(0.25, "The gap filler's steps, as a multiple of --steps.", 0.001, 1e3)
     learn_recovered: bool = _setting(False, "Train the network on the test file's recovered rows too.")
     mixed_precision: bool = _setting(True, "Train the backbone in 16 bits where the device gains from it.")
+    cuda_graph: bool = _setting(True, "Record a step on a CUDA GPU once, and replay it.")
     threads: int = _setting(0, "CPU threads per model; 0 shares the cores among the models.", 0, 1024)
 
     def __post_init__(self) -> None:

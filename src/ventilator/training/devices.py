@@ -72,7 +72,7 @@ def choose_precision(device: torch.device, settings: Settings) -> torch.dtype:
 
 def has_bfloat16() -> bool:
     """In the CPU's own instructions. Emulated, it is slower than float32. An older torch cannot tell."""
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> AbstractContextManager:

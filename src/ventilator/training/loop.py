@@ -82,7 +82,7 @@ def run_steps(
         recent[1].add_(1)
 
     network.train()
-    take_step = Replay(learn, network) if device.type == "cuda" else learn
+    take_step = Replay(learn, network) if device.type == "cuda" and settings.cuda_graph else learn
     batches = draw_batches(examples, settings.batch_size, seed, range(notes["step"], steps))
     for step in range(notes["step"], steps):
         set_learning_rate(optimizers, compute_learning_rate(step, steps, settings))

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -86,8 +87,11 @@ def list_operations(step: Step, model: Model, chosen: Tensor) -> list[tuple] | N
 
 
 def _read_host_state(model: Model) -> bytes:
-    """The random generators, and the counters and generators that the layers and the head hold."""
+    """The random generators, and the counters that the layers, the head and our modules' globals hold."""
     kinds = int | float | str | random.Random | np.random.Generator | np.random.RandomState
     parts = [*model.modules(), model.head_rule]
-    own = [leaf for part in parts for leaf in tree_leaves(vars(part)) if isinstance(leaf, kinds)]
+    homes = {type(part).__module__ for part in parts}
+    modules = [module for name, module in list(sys.modules.items()) if name in homes or name.startswith("ventilator")]
+    values = [value for holder in parts + modules for name, value in vars(holder).items() if not name.startswith("__")]
+    own = [leaf for leaf in tree_leaves(values) if isinstance(leaf, kinds)]
     return pickle.dumps([own, random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
