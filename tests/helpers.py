@@ -7,11 +7,13 @@ import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from ventilator.data.breaths import Breaths
+from ventilator.report import plots
 from ventilator.simulation.conditions import STEPS
 from ventilator.simulation.marked_files import HAND_MADE_IDS, MARKER
 from ventilator.simulation.rough_lung import simulate_breaths
@@ -24,7 +26,9 @@ WITH_LUNG = ("--lung-share", 0.9)  # so short a run would do without
 
 def call(*arguments):
     out, err = io.StringIO(), io.StringIO()
-    with redirect_stdout(out), redirect_stderr(err):
+    # Rasterising would be most of a tiny run's time. The stages that are there to draw, and launched runs, still do it.
+    render = plots.render if {"report", "sweep"} & set(arguments[:1]) else lambda figure: b""
+    with redirect_stdout(out), redirect_stderr(err), patch.object(plots, "render", render):
         try:
             status = main([str(argument) for argument in arguments])
         except SystemExit as stop:

@@ -8,6 +8,7 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
+from apart import run_apart
 from helpers import (
     PROJECT,
     TINY,
@@ -70,14 +71,6 @@ drop_features = [[], ["pace", "lags"]]
 """
 
 
-def outside(status, *arguments):
-    """In a process that has loaded no plugin."""
-    process = launch(*arguments)
-    output = process.communicate(timeout=200)[0]
-    assert (process.returncode, "Traceback" in output) == (status, False), output
-    return output
-
-
 def test_a_runs_settings_reproduce_it_byte_for_byte(root):
     succeed("ensemble", "--method", "mean")
     succeed("run", "--config", "outputs/base/settings.toml", "--name", "again")
@@ -119,27 +112,27 @@ def test_each_published_recipe_trains(data, root, recipe):
 def test_a_plugin_adds_parts_and_runs_only_when_named(data, root):
     (root / "idea.py").write_text(PLUGIN)
     parts = ("--plugin", "idea.py", "--add-features", "cubed", "--backbone", "dense", "--head", "huber")
-    outside(0, "run", "--input", data, "--name", "idea", *TINY, *parts)
+    run_apart(0, "run", "--input", data, "--name", "idea", *TINY, *parts)
     assert len(read_json("outputs/idea/config.json")["feature_probe"]) == 49
     (root / "executed").unlink()
     predict = ("predict", "--name", "idea", "--test", data / "test.csv", "--out", "out.csv")
-    assert "--plugin" in outside(1, *predict)
+    assert "--plugin" in run_apart(1, *predict)
     recipe = root / "outputs/idea/settings.toml"
     recipe.write_text(recipe.read_text().replace(str(root / "idea.py"), "plugins/idea.py"))
-    assert "inside the run" in outside(1, "train", "--config", recipe, "--name", "y")
-    assert "Note" not in outside(0, "ensemble", "idea", "base", "--name", "both")
+    assert "inside the run" in run_apart(1, "train", "--config", recipe, "--name", "y")
+    assert "Note" not in run_apart(0, "ensemble", "idea", "base", "--name", "both")
     assert not (root / "executed").exists()
 
     (root / "idea.py").write_text(PLUGIN.replace("relu", "tanh"))
-    assert "plugin idea.py has changed" in outside(1, *predict, "--plugin", "idea.py")
-    outside(0, *predict, "--plugin", "outputs/idea/plugins/idea.py")
+    assert "plugin idea.py has changed" in run_apart(1, *predict, "--plugin", "idea.py")
+    run_apart(0, *predict, "--plugin", "outputs/idea/plugins/idea.py")
     assert (root / "out.csv").read_bytes() == (root / "outputs/idea/submission.csv").read_bytes()
 
 
 @pytest.mark.parametrize(("body", "part"), [("w.u_in", "list of arrays"), ("[w.u_in * w.phase]", "not finite")])
 def test_a_faulty_feature_is_named(data, root, body, part):
     (root / "bad.py").write_text(f"from ventilator.extend import feature\n@feature\ndef bad(w): return {body}")
-    output = outside(1, "features", "--input", data, "--plugin", "bad.py", "--add-features", "bad")
+    output = run_apart(1, "features", "--input", data, "--plugin", "bad.py", "--add-features", "bad")
     assert "Feature bad" in output
     assert part in output
 
@@ -154,6 +147,7 @@ def test_finished_folds_serve_at_once(data, root):
     table = succeed("compare", "base", "half", "base")
     assert "On fold 1 alone" in table
     assert f"{read_json('outputs/base/metrics.json')['cv']['folds']['1']['mae']:.4f}" in table
+    succeed("report", "--name", "half")
     assert "finished folds are shown: 1" in (root / "outputs/half/report.html").read_text()
 
 

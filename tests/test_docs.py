@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from dataclasses import fields
 
 import nbformat
 import pandas as pd
+from apart import run_apart
 from helpers import PROJECT, TINY, fail, list_runs, read_json, snapshot, succeed
 from nbclient import NotebookClient
 
@@ -32,7 +32,7 @@ def test_the_python_example(data, root):
     assert len(names["rows"]) > len(names["exact"]) > 400
 
 
-def test_the_plugin_example_also_works_inside_a_fork(data, tmp_path):
+def test_the_plugin_example_also_works_inside_a_fork(data, tmp_path, monkeypatch):
     (plugin,) = read_examples("docs/extending.md", "python")
     feature, backbone = re.search(r"(@feature.*)@backbone.*?\n(.*)@head", plugin, re.DOTALL).groups()
     package = shutil.copytree(PROJECT / "src/ventilator", tmp_path / "ventilator")
@@ -42,7 +42,8 @@ def test_the_plugin_example_also_works_inside_a_fork(data, tmp_path):
     registry, (line,) = package / "registry.py", re.findall(r'`("gru":.*?)`', GUIDE)
     registry.write_text(registry.read_text().replace("BACKBONES = {", "BACKBONES = {" + line))
     options = ["--input", data, *TINY, "--backbone", "gru", "--features", "starter", "lung", "squared", "--no-recover"]
-    subprocess.run([sys.executable, "-m", "ventilator", "train", *map(str, options)], cwd=tmp_path, check=True)
+    monkeypatch.chdir(tmp_path)
+    run_apart(0, "train", *options)
     run = tmp_path / "outputs/quick-gru-network"
     assert len(read_json(run / "config.json")["feature_probe"]) == 5 + 6 + 2
     assert b"backbone.gru" in (run / "fold1/seed0/network.safetensors").read_bytes()

@@ -6,6 +6,7 @@ import sys
 import zipfile
 
 import pytest
+from apart import run_apart
 from helpers import PROJECT, TINY, read_json, snapshot, wait_until
 
 from ventilator import fingerprints
@@ -31,11 +32,7 @@ class Fork:
         command = [sys.executable, "-m", "ventilator", *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
-    def __call__(self, status, *arguments):
-        process = self.launch(*arguments)
-        output = process.communicate(timeout=200)[0]
-        assert (process.returncode, "Traceback" in output) == (status, False), output
-        return output
+    __call__ = staticmethod(run_apart)
 
 
 @pytest.fixture
