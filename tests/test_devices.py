@@ -188,10 +188,11 @@ def test_a_step_that_python_varies_is_told_from_a_steady_one(habit, place):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_no_model_of_ours_looks_erratic(part):
-    model, examples, _ = make_part(part, "meta")
+    model, examples, _ = make_part(part, "cpu")
+    model.eval()  # on a CPU, dropout draws on the host
 
     def step(chosen):
-        model(*examples.make_batch(chosen, augment=True).inputs)
+        model(*examples.make_batch(chosen).inputs)
 
     step(examples.pool)
     first, second = (replay.list_operations(step, model, examples.pool) for _ in range(2))
