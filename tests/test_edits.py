@@ -2,12 +2,11 @@
 
 import shutil
 import subprocess
-import sys
 import zipfile
 
 import pytest
 from apart import run_apart
-from helpers import PROJECT, TINY, read_json, snapshot, wait_until
+from helpers import PROJECT, TINY, launch, read_json, snapshot, wait_until
 
 from ventilator import fingerprints
 from ventilator.fingerprints import fingerprint, read_package
@@ -19,6 +18,8 @@ SQUARED = ("models/heads.py", "return (centre - pressure).abs()\n", "return (cen
 
 
 class Fork:
+    """A copy of the package in the current folder, where commands find it first."""
+
     def __init__(self, root):
         self.root = root
         self.package = shutil.copytree(PROJECT / "src/ventilator", root / "ventilator")
@@ -27,10 +28,6 @@ class Fork:
         text = (self.package / file).read_text()
         assert old in text
         (self.package / file).write_text(text.replace(old, new))
-
-    def launch(self, *arguments):
-        command = [sys.executable, "-m", "ventilator", *map(str, arguments)]
-        return subprocess.Popen(command, cwd=self.root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     __call__ = staticmethod(run_apart)
 
@@ -113,7 +110,7 @@ def test_force_discards_nothing_under_code_that_cannot_run(fork):
     before = snapshot(fork.root / "outputs/base")
     fork(1, "train", "--name", "base", "--force", "--executor", "slurm", "--slurm", "time=10:00:00")
     fork.edit("pipeline/recipe.py", "unrecovered + EASY_WEIGHT", "unrecovered + EASY_WIEGHT")
-    assert fork.launch("train", "--name", "base", "--force").wait() == 1
+    assert launch("train", "--name", "base", "--force").wait() == 1
     assert snapshot(fork.root / "outputs/base") == before
 
 
@@ -146,9 +143,7 @@ def test_a_run_keeps_the_code_that_made_it_though_that_is_edited_meanwhile(fork,
     fork.edit(*TANH)
     (fork.package / "models/new.py").write_text("# not yet committed\n")
     used = snapshot(fork.package, "*.py")
-    process = fork.launch(
-        "train", "--input", data, "--name", "x", *TINY, "--steps", 100, "--workers", 1, "--no-recover"
-    )
+    process = launch("train", "--input", data, "--name", "x", *TINY, "--steps", 100, "--workers", 1, "--no-recover")
     wait_until(lambda: list(fork.root.glob("outputs/x/*/*/.progress")))
     git("checkout", "ventilator")
     git("clean", "--force", "ventilator")
